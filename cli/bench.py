@@ -82,7 +82,7 @@ def _check_inputs(models: Iterable[Path], conditions: "Conditions") -> List[Path
     from fruitjet.core.card import read_card
     from fruitjet.evaluation.classes import renumber
     from fruitjet.evaluation.datasets import load_dataset
-    from fruitjet.runtime.saving import input_files
+    from fruitjet.runtime.outputs.saving import input_files
     from fruitjet.runtime.sources import open_source
 
     files = list(input_files(open_source(conditions.source, conditions.capture)).values())

@@ -40,7 +40,7 @@ Writer = Callable[["Result"], None]
 @capture_options
 def command(model: Path, source_text: str, json_path: Optional[Path], output: Optional[Path], **options: Any) -> None:
     """Detect objects in every frame of a photo, folder, video or camera."""
-    from fruitjet.runtime.saving import input_files, media_saver, plan_outputs
+    from fruitjet.runtime.outputs.saving import input_files, media_saver, plan_outputs
     from fruitjet.runtime.sources import open_source
     from fruitjet.workflows.detection import open_run
     from fruitjet.workflows.model_kinds import require_model
@@ -77,7 +77,7 @@ def command(model: Path, source_text: str, json_path: Optional[Path], output: Op
 
 
 def _json_writer(path: Path, source: "Source", stack: ExitStack) -> Writer:
-    from fruitjet.runtime.saving import output_file
+    from fruitjet.runtime.outputs.saving import output_file
 
     file = sys.stdout
     if not is_stdout(path):

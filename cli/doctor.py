@@ -36,7 +36,7 @@ def command(source: Optional[str], json_path: Optional[Path]) -> None:
 
 
 def _spare_source(source: str, json_path: Path) -> None:
-    from fruitjet.runtime.saving import input_files
+    from fruitjet.runtime.outputs.saving import input_files
     from fruitjet.runtime.sources import open_source
 
     with suppress(SourceError):  # its check will say so

@@ -55,7 +55,7 @@ def serve(
     record_cap: float,
     **keywords: Any,
 ) -> None:
-    from fruitjet.runtime.recording import Recorder
+    from fruitjet.runtime.outputs.recording import Recorder
     from fruitjet.runtime.service.access import remember_address, token_for
     from fruitjet.runtime.service.server import listen
     from fruitjet.runtime.sources import open_source

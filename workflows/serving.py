@@ -20,7 +20,7 @@ from fruitjet.core.progress import Progress
 from fruitjet.runtime import Detector
 from fruitjet.runtime.live.models import Models
 from fruitjet.runtime.live.pipeline import Pipeline
-from fruitjet.runtime.recording import Recorder
+from fruitjet.runtime.outputs.recording import Recorder
 from fruitjet.runtime.service import systemd
 from fruitjet.runtime.service.server import Server
 from fruitjet.runtime.service.station import Station

@@ -10,7 +10,7 @@ from fruitjet.runtime.drawing import class_colour
 from fruitjet.runtime.live.channel import Channel
 from fruitjet.runtime.live.models import Models
 from fruitjet.runtime.live.pipeline import Pipeline
-from fruitjet.runtime.recording import Recorder
+from fruitjet.runtime.outputs.recording import Recorder
 from fruitjet.runtime.telemetry import Readings, Telemetry, explain_rate
 from fruitjet.runtime.tracking import CountStore
 

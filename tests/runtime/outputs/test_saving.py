@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from fruitjet.core.errors import FruitjetError, SourceError
-from fruitjet.runtime.saving import media_saver, plan_outputs
+from fruitjet.runtime.outputs.saving import media_saver, plan_outputs
 from fruitjet.runtime.sources import open_source
 from tests.support.blobs import picture
 from tests.support.disks import small_disk

@@ -10,7 +10,7 @@ from typing import Any, Dict, List, Tuple
 
 from fruitjet.runtime.drawing import annotate
 from fruitjet.runtime.frames import Result
-from fruitjet.runtime.video import VideoFile
+from fruitjet.runtime.outputs.video_writer import VideoFile
 
 _VIDEO_FPS, _VIDEO_SIDE = 10, 960  # modest, because the CPU encodes it
 _OWN_FILE = re.compile(r"fruitjet-(\d+)-source\d+-\d{8}T\d{6}Z\.(jsonl|mp4|unfinished\.mp4)")

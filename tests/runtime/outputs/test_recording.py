@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from fruitjet.core.errors import FruitjetError
-from fruitjet.runtime import recording, segments
-from fruitjet.runtime.recording import MIN_BYTES, Recorder
+from fruitjet.runtime.outputs import recording, segments
+from fruitjet.runtime.outputs.recording import MIN_BYTES, Recorder
 from tests.support.cameras import wait_for
 from tests.support.disks import small_disk
 from tests.support.media import read_video, result_for

@@ -12,7 +12,7 @@ from typing import Any, Dict, Iterator, NamedTuple, Optional
 
 from fruitjet.core.errors import FruitjetError
 from fruitjet.runtime.frames import Result
-from fruitjet.runtime.segments import Segment, delete_oldest, stored_files
+from fruitjet.runtime.outputs.segments import Segment, delete_oldest, stored_files
 
 MIN_BYTES = 4_000_000
 _MAX_OPEN_BYTES = 256_000_000

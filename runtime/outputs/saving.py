@@ -17,7 +17,7 @@ from fruitjet.runtime.drawing import annotate, encode_image, encode_jpeg
 from fruitjet.runtime.frames import Result
 from fruitjet.runtime.sources import Source
 from fruitjet.runtime.sources.video import USUAL_FPS
-from fruitjet.runtime.video import VIDEO_SUFFIXES, VideoFile
+from fruitjet.runtime.outputs.video_writer import VIDEO_SUFFIXES, VideoFile
 
 Save = Callable[[Result], None]
 
