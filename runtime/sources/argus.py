@@ -9,7 +9,7 @@ import re
 from contextlib import closing
 from pathlib import Path
 
-from fruitjet.runtime.sources.grabbing import GrabError, Pictures
+from fruitjet.runtime.sources.capture_parent import GrabError, Pictures
 
 # In failures in a row, which come 3 to 7 s apart. A restart interrupts every CSI camera, so it is not repeated soon.
 _FIRST_RESTART, _RESTART_EVERY = 3, 40

@@ -19,10 +19,10 @@ import numpy as np
 
 from fruitjet.core.errors import SourceError
 from fruitjet.runtime.frames import Frame
-from fruitjet.runtime.sources import pipelines
+from fruitjet.runtime.sources import gstreamer
 from fruitjet.runtime.sources.argus import ArgusWatch
 from fruitjet.runtime.sources.base import Frames, Source
-from fruitjet.runtime.sources.grabbing import SILENT, GrabError, Job, Pictures, grab
+from fruitjet.runtime.sources.capture_parent import SILENT, GrabError, Job, Pictures, grab
 from fruitjet.runtime.sources.options import CaptureOptions
 from fruitjet.runtime.sources.passwords import escape_credentials, safe_address, scrub
 
@@ -138,10 +138,10 @@ class NetworkCamera(Camera):
 
     def _decode(self, job: Job, stop: threading.Event) -> Pictures:
         warning = None
-        if self._target.startswith("rtsp") and pipelines.has_jetson_decoder():
+        if self._target.startswith("rtsp") and gstreamer.has_jetson_decoder():
             has_decoded = False
             try:
-                with closing(grab({**job, "pipeline": pipelines.rtsp(self._target)}, stop)) as pictures:
+                with closing(grab({**job, "pipeline": gstreamer.rtsp(self._target)}, stop)) as pictures:
                     for picture in pictures:
                         has_decoded = True
                         yield picture
@@ -164,7 +164,7 @@ class PipelineCamera(Camera):
         super().__init__(name, pipeline, options)
         self._argus = ArgusWatch() if "nvarguscamerasrc" in pipeline else None
         try:
-            pipelines.check(pipeline)
+            gstreamer.check(pipeline)
         except GrabError as error:
             raise SourceError(f"{name}: {self._scrubbed(error).rstrip('.')}. {advice}") from None
 
@@ -177,7 +177,7 @@ class PipelineCamera(Camera):
 
 def csi_camera(sensor: int, options: CaptureOptions) -> Camera:
     flip_method = _FLIP_METHODS.get((options.flip, options.rotate), 0)
-    pipeline = pipelines.csi(sensor, options.size or _CSI_SIZE, options.fps or _CSI_FPS, flip_method)
+    pipeline = gstreamer.csi(sensor, options.size or _CSI_SIZE, options.fps or _CSI_FPS, flip_method)
     advice = (
         "A CSI camera needs a Jetson with JetPack's GStreamer plugins (sudo apt install nvidia-l4t-gstreamer); "
         "a container needs --runtime nvidia too."
@@ -191,7 +191,7 @@ def custom_camera(pipeline: str, options: CaptureOptions) -> Camera:
         raise SourceError("gst: needs a pipeline, as in 'gst:videotestsrc is-live=true'.")
     first_element = re.split(r"[^\w-]", pipeline.strip())[0]
     advice = "The pipeline must end in raw video, with no sink; gst-inspect-1.0 lists the installed elements."
-    return PipelineCamera(f"gst:{first_element}", pipelines.custom(pipeline), options, advice)
+    return PipelineCamera(f"gst:{first_element}", gstreamer.custom(pipeline), options, advice)
 
 
 def _without_held_back(pictures: Pictures) -> Pictures:

@@ -10,7 +10,7 @@ from typing import Callable, Deque, NamedTuple, Optional
 from fruitjet.core.errors import SourceError
 from fruitjet.runtime.frames import Frame
 from fruitjet.runtime.sources.base import Source
-from fruitjet.runtime.sources.grabbing import SILENT
+from fruitjet.runtime.sources.capture_parent import SILENT
 
 _STALE_S = 2.5
 _RETRY_EVERY_S = 3.0  # from the start of one attempt to the start of the next

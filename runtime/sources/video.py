@@ -13,10 +13,10 @@ import numpy as np
 
 from fruitjet.core.errors import SourceError
 from fruitjet.runtime.frames import Frame
-from fruitjet.runtime.sources import pipelines
+from fruitjet.runtime.sources import gstreamer
 from fruitjet.runtime.sources.base import Frames, Source, paced, read_ahead
 from fruitjet.runtime.sources.containers import has_blank_tail, is_cut_short
-from fruitjet.runtime.sources.grabbing import grab
+from fruitjet.runtime.sources.capture_parent import grab
 from fruitjet.runtime.sources.options import CaptureOptions
 
 USUAL_FPS = 30.0  # for a file that states no believable rate
@@ -56,7 +56,7 @@ class Video(Source):
         return paced(self._loop(stop), self.fps or USUAL_FPS, stop)
 
     def _loop(self, stop: threading.Event) -> Frames:
-        if pipelines.has_jetson_decoder():
+        if gstreamer.has_jetson_decoder():
             try:
                 while not stop.is_set():
                     yield from self._decode_in_hardware(stop)
@@ -81,7 +81,7 @@ class Video(Source):
         """The decoder is trusted only if its first frame is the CPU's."""
         with closing(self._decode()) as reference:
             expected = next(reference).image
-        with closing(grab({"pipeline": pipelines.video_file(self.path)}, stop)) as pictures:
+        with closing(grab({"pipeline": gstreamer.video_file(self.path)}, stop)) as pictures:
             for number, picture in enumerate(pictures):
                 frame = self._frame(picture.image, number)
                 if number == 0 and not _look_alike(frame.image, expected):

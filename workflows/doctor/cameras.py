@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Iterator, Optional
 
 from fruitjet.core.errors import SourceError
-from fruitjet.runtime.sources import open_source, pipelines
+from fruitjet.runtime.sources import open_source, gstreamer
 from fruitjet.runtime.sources.cameras import CSI_SETUP
-from fruitjet.runtime.sources.grabbing import GrabError
+from fruitjet.runtime.sources.capture_parent import GrabError
 from fruitjet.runtime.telemetry.machine import Machine
 from fruitjet.runtime.telemetry.sysfs import read_text
 from fruitjet.workflows.detection import read_first_frame
@@ -48,7 +48,7 @@ def _jetson_gstreamer() -> Finding:
 
 def _has(*elements: str) -> bool:
     try:
-        pipelines.check(" ".join(["fakesink", *elements]))  # unlinked; two or more make a pipeline
+        gstreamer.check(" ".join(["fakesink", *elements]))  # unlinked; two or more make a pipeline
     except GrabError:
         return False
     return True

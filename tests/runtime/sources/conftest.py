@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from fruitjet.runtime.sources import Feed, cameras, open_source, pipelines, video
-from fruitjet.runtime.sources.grabbing import grab
+from fruitjet.runtime.sources import Feed, cameras, open_source, gstreamer, video
+from fruitjet.runtime.sources.capture_parent import grab
 from tests.support.cameras import LoopbackCamera, has_rtsp_server, numbered_picture
 
 # GStreamer's own elements in place of NVIDIA's. videoflip numbers its methods otherwise, so they go by name.
@@ -49,8 +49,8 @@ def jetson(gstreamer, monkeypatch):
             return grab(job, stop)
 
     board = Jetson()
-    monkeypatch.setattr(pipelines, "has_jetson_decoder", lambda: True)
-    for module in (cameras, pipelines, video):
+    monkeypatch.setattr(gstreamer, "has_jetson_decoder", lambda: True)
+    for module in (cameras, gstreamer, video):
         monkeypatch.setattr(module, "grab", board.grab)
     return board
 

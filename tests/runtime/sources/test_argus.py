@@ -2,7 +2,7 @@ import pytest
 
 from fruitjet.runtime.sources import Feed, feed, open_source
 from fruitjet.runtime.sources.argus import ArgusWatch
-from fruitjet.runtime.sources.grabbing import SILENT, GrabError
+from fruitjet.runtime.sources.capture_parent import SILENT, GrabError
 from tests.support.cameras import wait_for
 
 STUCK = GrabError("It ended without giving a picture.", "execute:751 Failed to create CaptureSession")

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from fruitjet.core.errors import SourceError
-from fruitjet.runtime.sources import cameras, grabbing, open_source
+from fruitjet.runtime.sources import cameras, capture_parent, open_source
 from fruitjet.runtime.sources import feed as feed_module
 from tests.support.cameras import numbered_picture, read_number, wait_for
 
@@ -25,14 +25,14 @@ def grabbers(parent=None):
     found = []
     for child in psutil.Process(parent).children():
         with suppress(psutil.Error):
-            found += [child] if "grabber.py" in " ".join(child.cmdline()) else []
+            found += [child] if "capture_child.py" in " ".join(child.cmdline()) else []
     return found
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_feed_outlives_every_fault(network_camera, watch, monkeypatch, kind):
     monkeypatch.setattr(feed_module, "_RETRY_EVERY_S", 1)
-    monkeypatch.setattr(grabbing, "_NEXT_PICTURE_S", 3)
+    monkeypatch.setattr(capture_parent, "_NEXT_PICTURE_S", 3)
     camera = network_camera(kind)
     feed, seen = watch(camera.url)
 
@@ -65,7 +65,7 @@ def test_a_feed_outlives_every_fault(network_camera, watch, monkeypatch, kind):
 
 @pytest.mark.parametrize("kind", ["rtsp", "jetson"])
 def test_what_the_decoder_held_when_a_camera_froze_is_not_published(network_camera, watch, monkeypatch, kind):
-    monkeypatch.setattr(grabbing, "_NEXT_PICTURE_S", 60)
+    monkeypatch.setattr(capture_parent, "_NEXT_PICTURE_S", 60)
     camera = network_camera(kind).start()
     feed, seen = watch(camera.url)
     wait_for(lambda: len(seen) > 3)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fruitjet.core.errors import SourceError
-from fruitjet.runtime.sources import CaptureOptions, grabbing, open_source
+from fruitjet.runtime.sources import CaptureOptions, capture_parent, open_source
 from tests.support.cameras import read_number, wait_for
 
 pytestmark = pytest.mark.usefixtures("gstreamer")
@@ -115,7 +115,7 @@ def test_the_library_that_cannot_load_late_is_loaded_first_beside_the_users_own(
         source = f'#include <fcntl.h>\nstatic int mark = creat("{tmp_path}/{name}", 0600);'
         compiler = [program("g++"), "-shared", "-fPIC", "-xc++", "-", "-o", tmp_path / f"{name}.so"]
         subprocess.run(compiler, input=source.encode(), check=True)
-    monkeypatch.setattr(grabbing, "_LOADED_FIRST", tmp_path / "ours.so")
+    monkeypatch.setattr(capture_parent, "_LOADED_FIRST", tmp_path / "ours.so")
     monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "users.so"))
     open_source("gst:videotestsrc")
     assert (tmp_path / "ours").exists()

@@ -93,7 +93,7 @@ class _Grabber:
         self._release_s = job.get("release_s", _RELEASE_S)
         self._process: Any  # its three pipes are never None
         self._process = subprocess.Popen(
-            [sys.executable, str(Path(__file__).with_name("grabber.py"))],
+            [sys.executable, str(Path(__file__).with_name("capture_child.py"))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Tuple
 
-from fruitjet.runtime.sources.grabbing import GrabError, grab
+from fruitjet.runtime.sources.capture_parent import GrabError, grab
 
 # nvvidconv has no three-byte BGR. The fourth byte is dropped in the one copy that each frame needs anyway.
 _SINK = "video/x-raw,format=BGRx ! appsink name=fruitjet max-buffers=1 sync=false enable-last-sample=false"
