@@ -27,7 +27,7 @@ def command(
 ) -> None:
     """Remove whole channels from a checkpoint, down to a share of its FLOPs."""
     from fruitjet.networks.checkpoint import load_checkpoint
-    from fruitjet.networks.storage import save_checkpoint
+    from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
     from fruitjet.training.pruning import prune
     from fruitjet.training.pruning.chart import chart_path, draw_channels
 

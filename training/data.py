@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from fruitjet.core.images import read_image
 from fruitjet.core.letterbox import Letterbox, Shape
 from fruitjet.evaluation.datasets import Dataset, Sample
-from fruitjet.networks.storage import DEFAULT_SIZE
+from fruitjet.networks.checkpoints.safetensors_file import DEFAULT_SIZE
 from fruitjet.training.augmentation import AUGMENTATIONS, Labelled, make_picture
 from fruitjet.training.losses import NO_OBJECT, Targets
 from fruitjet.training.options import TrainOptions

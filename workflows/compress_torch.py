@@ -17,7 +17,7 @@ from fruitjet.evaluation.accuracy import Accuracy, evaluate
 from fruitjet.evaluation.datasets import Dataset
 from fruitjet.export.checkpoint_torch import export_checkpoint
 from fruitjet.networks.checkpoint import load_checkpoint
-from fruitjet.networks.storage import save_checkpoint
+from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
 from fruitjet.runtime import Detector
 from fruitjet.runtime.telemetry.machine import Machine, identify
 from fruitjet.training.distillation import Distillation

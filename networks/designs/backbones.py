@@ -23,7 +23,7 @@ from fruitjet.networks.blocks import (
     Residual,
 )
 from fruitjet.networks.designs.wiring import Design, Wiring
-from fruitjet.networks.saved import LAYERS
+from fruitjet.networks.checkpoints.saved_modules import LAYERS
 from fruitjet.networks.surgery import split_channels
 
 

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from fruitjet.cli.main import fruitjet as cli
 from fruitjet.networks.checkpoint import load_checkpoint
-from fruitjet.networks.storage import save_checkpoint
+from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
 from fruitjet.training.state import read_snapshot
 from tests.support.commands import FRUITJET
 from tests.training.fruit import TINY, untrained, write_fruit

@@ -14,7 +14,7 @@ from fruitjet.export.targets import blockers
 from fruitjet.networks.blocks import ParallelConvs
 from fruitjet.networks.catalogue import build_network
 from fruitjet.networks.checkpoint import Checkpoint, load_checkpoint
-from fruitjet.networks.storage import save_checkpoint
+from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
 from fruitjet.networks.surgery import merge_parallel_convs
 from fruitjet.training.loop import TrainOptions, train
 from fruitjet.training.preparation import starting_point

@@ -12,7 +12,7 @@ from fruitjet.core.card import read_card
 from fruitjet.core.errors import ModelError
 from fruitjet.networks import blocks
 from fruitjet.networks.checkpoint import load_checkpoint
-from fruitjet.networks.storage import save_checkpoint
+from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
 from fruitjet.workflows.models import export_model
 
 # Never write these again: they stand for the files that users keep. A new block or format gets a new file.

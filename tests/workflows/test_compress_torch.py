@@ -9,7 +9,7 @@ from fruitjet.core.progress import no_progress
 from fruitjet.evaluation.accuracy import evaluate
 from fruitjet.evaluation.datasets import load_dataset
 from fruitjet.networks.checkpoint import load_checkpoint
-from fruitjet.networks.storage import save_checkpoint
+from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
 from fruitjet.runtime import Detector
 from fruitjet.runtime.telemetry.machine import identify
 from fruitjet.training.options import TrainOptions

@@ -14,7 +14,7 @@ from fruitjet.core.files import digest
 from fruitjet.core.progress import Progress
 from fruitjet.networks.catalogue import changed, is_spec, read_spec
 from fruitjet.networks.checkpoint import Checkpoint, load_checkpoint
-from fruitjet.networks.storage import save_checkpoint
+from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
 from fruitjet.training.distillation import Distillation, Teacher
 from fruitjet.training.loop import train
 from fruitjet.training.preparation import network_for, starting_point

@@ -8,7 +8,7 @@ from torch import nn
 
 from fruitjet.core.errors import DataError, FruitjetError
 from fruitjet.networks.checkpoint import load_checkpoint
-from fruitjet.networks.storage import save_checkpoint
+from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
 from fruitjet.training.pruning import METHODS, TimePruner, prune
 from fruitjet.training.pruning.photos import unlabelled_photos
 from fruitjet.training.pruning.sensitivity import channel_losses, take_readings

@@ -21,7 +21,7 @@ from fruitjet.networks.blocks import (
     SpaceToDepth,
     SpatialAttention,
 )
-from fruitjet.networks.saved import Saved, rebuild_layer
+from fruitjet.networks.checkpoints.saved_modules import Saved, rebuild_layer
 from fruitjet.networks.surgery import absorb_space_to_depth, split_channels, with_weights
 
 _FOCUS_OFFSETS = ((0, 0), (1, 0), (0, 1), (1, 1))

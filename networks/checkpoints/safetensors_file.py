@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fruitjet.core.card import CARD_KEY
 from fruitjet.core.errors import ModelError
 from fruitjet.core.files import replacing
-from fruitjet.networks.description import assemble, describe
+from fruitjet.networks.checkpoints.json_description import assemble, describe
 
 FORMAT_VERSION = 1
 DEFAULT_SIZE = 640

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fruitjet.core.errors import ModelError
-from fruitjet.networks.unpickling import class_path
+from fruitjet.networks.checkpoints.pickle_file import class_path
 
 CODE_ADVICE = "If you trust the checkpoint, run its own code: fruitjet export CHECKPOINT --code DIR -o model.onnx"
 

@@ -1,0 +1,1 @@
+"""The checkpoint formats, and the rebuilding of their modules on our blocks."""
