@@ -18,7 +18,7 @@ from fruitjet.core.card import INPUT, read_card
 from fruitjet.core.images import list_images, read_image
 from fruitjet.core.letterbox import Shape, to_tensor
 from fruitjet.engines.graph import decoding_nodes, fix_shape
-from fruitjet.engines.int8 import constants_of
+from fruitjet.engines.int8.model import constants_of
 from fruitjet.engines.onnx_runtime import open_session
 from fruitjet.engines.tensorrt.check import TOLERANCES, Errors, Outputs, measure, pattern
 from fruitjet.engines.tensorrt.reference import reference_outputs

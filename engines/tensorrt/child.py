@@ -17,7 +17,7 @@ from fruitjet.core.card import ModelCard
 from fruitjet.core.errors import EngineError, FruitjetError
 from fruitjet.core.files import digest
 from fruitjet.engines.graph import fix_shape
-from fruitjet.engines.int8 import without_quantization
+from fruitjet.engines.int8.model import without_quantization
 from fruitjet.engines.tensorrt.builder import UnbuildableError, build_plan
 from fruitjet.engines.tensorrt.cache import Entry
 from fruitjet.engines.tensorrt.check import MismatchError, check, pictures_to_check

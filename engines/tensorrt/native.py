@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from fruitjet.engines.graph import decoding_nodes
-from fruitjet.engines.int8 import GraphWriter, drop_unused
+from fruitjet.engines.int8.model import GraphWriter, drop_unused
 
 
 def native_form(model: onnx.ModelProto) -> onnx.ModelProto:

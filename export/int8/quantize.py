@@ -10,7 +10,7 @@ from fruitjet.core.card import ModelCard, read_card
 from fruitjet.core.errors import FruitjetError, ModelError
 from fruitjet.core.progress import Progress, no_progress
 from fruitjet.engines.base import EngineRequest
-from fruitjet.engines.int8 import Plan, with_plan
+from fruitjet.engines.int8.model import Plan, with_plan
 from fruitjet.export.graph_facts import opset_of
 from fruitjet.export.int8.budget import Judge, Marks
 from fruitjet.export.int8.calibration import calibrate

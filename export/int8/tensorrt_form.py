@@ -6,7 +6,7 @@ from typing import Any, Set
 import numpy as np
 import onnx
 
-from fruitjet.engines.int8 import GraphWriter, Plan
+from fruitjet.engines.int8.model import GraphWriter, Plan
 
 _LEAST_WEIGHT = 1e-4  # a filter that pruning has zeroed still needs a positive scale
 

@@ -5,7 +5,7 @@ from onnx import helper, numpy_helper
 
 from fruitjet.core.letterbox import Shape
 from fruitjet.engines.graph import decoding_nodes, fix_shape
-from fruitjet.engines.int8 import constants_of
+from fruitjet.engines.int8.model import constants_of
 from fruitjet.engines.tensorrt.check import pattern
 from fruitjet.engines.tensorrt.reference import reference_outputs
 from tests.support.blobs import blob_graph

@@ -14,9 +14,9 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from hypothesis.strategies import floats
 
 from fruitjet.core.letterbox import Shape
-from fruitjet.engines.int8 import read_plan, with_plan, without_quantization
-from fruitjet.engines.int8_cpu import cpu_form
-from fruitjet.engines.int8_weights import round_weights
+from fruitjet.engines.int8.model import read_plan, with_plan, without_quantization
+from fruitjet.engines.int8.cpu_form import cpu_form
+from fruitjet.engines.int8.weights import round_weights
 from fruitjet.export.int8.calibration import calibrate
 from fruitjet.export.int8.tensorrt_form import tensorrt_form
 from fruitjet.export.int8.trials import Photos

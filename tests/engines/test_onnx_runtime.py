@@ -15,7 +15,7 @@ from fruitjet.core.files import cache_dir
 from fruitjet.core.letterbox import Shape
 from fruitjet.engines import onnx_runtime
 from fruitjet.engines.base import EngineRequest
-from fruitjet.engines.int8 import with_plan
+from fruitjet.engines.int8.model import with_plan
 from fruitjet.engines.onnx_runtime import OnnxRuntimeEngine
 from fruitjet.export.int8.calibration import calibrate
 from fruitjet.export.int8.tensorrt_form import tensorrt_form

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from fruitjet.core.card import ModelCard
-from fruitjet.engines.int8 import GraphWriter
+from fruitjet.engines.int8.model import GraphWriter
 from fruitjet.export.int8.trials import Photos
 from fruitjet.export.model_file import IR_VERSION, OPSET, write_model_file
 from tests.support.blobs import NAMES, blob_graph, picture

@@ -5,7 +5,7 @@ import pytest
 from fruitjet.core.card import INPUT
 from fruitjet.core.errors import ModelError
 from fruitjet.core.images import read_image
-from fruitjet.engines.int8 import constants_of
+from fruitjet.engines.int8.model import constants_of
 from fruitjet.export.int8.calibration import calibrate
 from fruitjet.export.int8.tensorrt_form import tensorrt_form
 from fruitjet.export.int8.trials import Photos, distortion

@@ -8,7 +8,7 @@ import pytest
 from fruitjet.core.card import read_card
 from fruitjet.core.errors import DataError, FruitjetError, ModelError
 from fruitjet.core.letterbox import Shape
-from fruitjet.engines.int8 import read_plan
+from fruitjet.engines.int8.model import read_plan
 from fruitjet.evaluation.accuracy import evaluate
 from fruitjet.evaluation.datasets import load_dataset
 from fruitjet.export.int8.data import divide

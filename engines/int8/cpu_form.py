@@ -11,8 +11,8 @@ import onnx
 from onnx import helper
 
 from fruitjet.core.card import INPUT
-from fruitjet.engines.int8 import GraphWriter, Plan, drop_unused, read_plan, without_quantization
-from fruitjet.engines.int8_weights import is_plain_halving, over_blocks, round_weights
+from fruitjet.engines.int8.model import GraphWriter, Plan, drop_unused, read_plan, without_quantization
+from fruitjet.engines.int8.weights import is_plain_halving, over_blocks, round_weights
 
 ACTIVATIONS = ("Sigmoid", "Mul", "LeakyRelu")
 ARITHMETIC = (*ACTIVATIONS, "Add")

@@ -1,0 +1,1 @@
+"""Reads INT8 model files, and prepares them for the CPU."""
