@@ -18,13 +18,13 @@ _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": None}
 @json_option
 def command(source: Optional[str], json_path: Optional[Path]) -> None:
     """Check this machine end to end, and say how to mend what is wrong."""
-    from fruitjet.workflows.doctor.examination import examine
+    from fruitjet.workflows.doctor.checks import run_checks
     from fruitjet.workflows.doctor.findings import FAIL
 
     if source and json_path:
         _spare_source(source, json_path)
     findings = []
-    for finding in examine(source):
+    for finding in run_checks(source):
         findings.append(finding)
         status = click.style(f"{finding.status.upper():<6}", fg=_COLOURS[finding.status])
         click.echo(f"{status}{finding.check:<13}{finding.detail}", err=is_stdout(json_path))

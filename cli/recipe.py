@@ -59,9 +59,9 @@ def command(paper: str, data: Path, folder: Path, **changes: Any) -> None:
     """
     from fruitjet.workflows.recipes.papers_torch import PAPERS
     from fruitjet.workflows.recipes.running_torch import run_recipe
-    from fruitjet.workflows.recipes.stages_torch import Workshop
+    from fruitjet.workflows.recipes.stages_torch import Experiment
 
     recipe = PAPERS[paper].but(**changes)
     with show_progress() as progress:
-        table = run_recipe(Workshop(data, folder, progress), recipe, paper)
+        table = run_recipe(Experiment(data, folder, progress), recipe, paper)
     click.echo(table.to_text())

@@ -46,12 +46,12 @@ def command(start: str, data: Path, folder: Path, until: Optional[str], **change
     """
     from fruitjet.workflows.recipes.papers_torch import recipe_for
     from fruitjet.workflows.recipes.running_torch import run_sweep
-    from fruitjet.workflows.recipes.stages_torch import Workshop
+    from fruitjet.workflows.recipes.stages_torch import Experiment
 
     values = {name: given for name, given in zip(_SWEPT, map(changes.pop, _SWEPT)) if given}
     if not values:
         raise click.UsageError(f"Give what to sweep over: {', '.join('--' + name for name in _SWEPT)}.")
     recipe = recipe_for(start).but(**changes)
     with show_progress() as progress:
-        table = run_sweep(Workshop(data, folder, progress), recipe, values, until, Path(start).stem)
+        table = run_sweep(Experiment(data, folder, progress), recipe, values, until, Path(start).stem)
     click.echo(table.to_text())

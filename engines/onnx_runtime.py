@@ -108,8 +108,8 @@ def _form(int8_model: Path, precision: str) -> Union[str, bytes]:
         return str(cached)
     import onnx
 
-    from fruitjet.engines.int8.model import without_quantization
     from fruitjet.engines.int8.cpu_form import cpu_form
+    from fruitjet.engines.int8.model import without_quantization
 
     derive = cpu_form if precision == "int8" else without_quantization
     graph = derive(onnx.load(str(int8_model))).SerializeToString()

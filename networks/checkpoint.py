@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 from fruitjet.core.errors import FruitjetError, ModelError
-from fruitjet.networks.own_code import adopt, importing_from
-from fruitjet.networks.checkpoints.rebuilding import is_module, rebuild_network, view, walk
-from fruitjet.networks.checkpoints.saved_modules import CODE_ADVICE
-from fruitjet.networks.checkpoints.safetensors_file import Checkpoint, read_stored
 from fruitjet.networks.checkpoints.pickle_file import unpickle
+from fruitjet.networks.checkpoints.rebuilding import is_module, rebuild_network, view, walk
+from fruitjet.networks.checkpoints.safetensors_file import Checkpoint, read_stored
+from fruitjet.networks.checkpoints.saved_modules import CODE_ADVICE
+from fruitjet.networks.own_code import adopt, importing_from
 
 __all__ = ["Checkpoint", "load_checkpoint"]
 

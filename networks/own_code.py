@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, nn
 
 from fruitjet.core.errors import ModelError
+from fruitjet.networks.checkpoints.pickle_file import Finder, StandIn, class_path
+from fruitjet.networks.checkpoints.rebuilding import view, walk
 from fruitjet.networks.checkpoints.stock_heads import rebuild_head
 from fruitjet.networks.heads import Dense, Head
-from fruitjet.networks.checkpoints.rebuilding import view, walk
-from fruitjet.networks.checkpoints.pickle_file import Finder, StandIn, class_path
 
 
 def importing_from(folder: Path) -> Finder:

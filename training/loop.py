@@ -15,8 +15,8 @@ from fruitjet.core.errors import FruitjetError
 from fruitjet.core.progress import Progress, no_progress
 from fruitjet.evaluation.metrics import Scores
 from fruitjet.networks.checkpoint import Checkpoint
-from fruitjet.networks.network import Network
 from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
+from fruitjet.networks.network import Network
 from fruitjet.training.curves import curves_path, draw_curves
 from fruitjet.training.data import Batch, Batches
 from fruitjet.training.distillation import Distillation, Teacher

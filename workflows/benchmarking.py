@@ -13,8 +13,8 @@ from fruitjet.core.progress import Progress, no_progress
 from fruitjet.evaluation.accuracy import evaluate
 from fruitjet.evaluation.bench.replay import Replay
 from fruitjet.evaluation.bench.results import Benchmark, Case, Measurement, Outcome
+from fruitjet.evaluation.bench.sensors import History
 from fruitjet.evaluation.bench.timing import letterbox_of, time_engine, time_serial, time_stream
-from fruitjet.evaluation.bench.watching import History
 from fruitjet.evaluation.datasets import load_dataset
 from fruitjet.runtime import Result
 from fruitjet.runtime.sources import CaptureOptions, open_source

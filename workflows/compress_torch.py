@@ -24,7 +24,7 @@ from fruitjet.training.distillation import Distillation
 from fruitjet.training.loop import TrainOptions, train
 from fruitjet.training.pruning import Pruned, TimePruner
 from fruitjet.training.pruning.photos import own_splits
-from fruitjet.workflows.race import race
+from fruitjet.workflows.frame_rates import compare_frame_rates
 
 _TIMED_PHOTOS = 8
 _MARGIN = 1.03  # so that noise cannot take the final measurement below the goal
@@ -88,7 +88,7 @@ def compress(
             before, after = (
                 Measured(detector.card, fps, evaluate(detector, splits.val, progress), model.stat().st_size / 1e6)
                 for model, detector, fps in zip(
-                    (baseline, output), detectors, race(detectors, track.images), strict=True
+                    (baseline, output), detectors, compare_frame_rates(detectors, track.images), strict=True
                 )
             )
             return Compressed(before, after, identify(), pruned)
@@ -118,7 +118,7 @@ class _Track:
         save_checkpoint(pruned.checkpoint, saved)
         export_checkpoint(saved, model)
         with self.opened(model) as detectors:
-            before, after = race(detectors, self.images)
+            before, after = compare_frame_rates(detectors, self.images)
         return after / before
 
 

@@ -23,7 +23,7 @@ from fruitjet.runtime.live.pipeline import Pipeline
 from fruitjet.runtime.outputs.recording import Recorder
 from fruitjet.runtime.service import systemd
 from fruitjet.runtime.service.server import Server
-from fruitjet.runtime.service.station import Station
+from fruitjet.runtime.service.state import ServiceState
 from fruitjet.runtime.sources import CaptureOptions, Source
 from fruitjet.runtime.telemetry import Telemetry
 from fruitjet.runtime.tracking import CountStore
@@ -42,7 +42,7 @@ class Service:
     def __init__(self, files: Dict[str, Path], sources: Sequence[Source], recorder: Optional[Recorder]) -> None:
         store = CountStore(state_dir() / "counts.json")
         pipeline = Pipeline(sources, store.load())
-        self._station = Station(pipeline, Models(files, pipeline), Telemetry(), store, recorder)
+        self._state = ServiceState(pipeline, Models(files, pipeline), Telemetry(), store, recorder)
 
     def run(self, listener: socket.socket, token: Optional[str], load: Callable[[], None]) -> int:
         """Serves until SIGTERM or Ctrl-C, which give 0, or until a worker fails, which gives 1."""
@@ -51,7 +51,7 @@ class Service:
         with ExitStack() as workers:
             try:
                 self._start(workers)
-                server = Server(listener, self._station, token)
+                server = Server(listener, self._state, token)
                 server.start()
                 load()
                 server.model_loaded.set()
@@ -61,13 +61,13 @@ class Service:
                 status = 0
             finally:
                 _exit_soon(status)
-                self._station.save_counts()
+                self._state.save_counts()
         return status
 
     def load(self, capture: CaptureOptions, progress: Progress, **detector_options: Any) -> None:
-        models = self._station.models
+        models = self._state.models
         images = self._first_images(capture)
-        has_folder = any(channel.source.kind == "folder" for channel in self._station.pipeline.channels)
+        has_folder = any(channel.source.kind == "folder" for channel in self._state.pipeline.channels)
         frames = [] if has_folder else [shape_of(image) for image in images]
 
         def open_detector(path: Path) -> Detector:
@@ -82,20 +82,20 @@ class Service:
         models.load(open_detector, images[0])
 
     def _start(self, workers: ExitStack) -> None:
-        station = self._station
-        workers.callback(station.telemetry.close)
-        workers.callback(station.models.close)
-        station.telemetry.start()
-        if station.recorder is not None:
-            station.recorder.start()
-            workers.callback(station.recorder.close)
-            station.pipeline.listeners.append(station.recorder.add)
-        station.pipeline.start()
-        workers.callback(station.pipeline.close)
+        state = self._state
+        workers.callback(state.telemetry.close)
+        workers.callback(state.models.close)
+        state.telemetry.start()
+        if state.recorder is not None:
+            state.recorder.start()
+            workers.callback(state.recorder.close)
+            state.pipeline.listeners.append(state.recorder.add)
+        state.pipeline.start()
+        workers.callback(state.pipeline.close)
 
     def _first_images(self, capture: CaptureOptions) -> List[np.ndarray]:
         """A frame of each source that gives one in time, or else a blank of the likeliest size."""
-        feeds = [channel.feed for channel in self._station.pipeline.channels]
+        feeds = [channel.feed for channel in self._state.pipeline.channels]
         # Only TensorRT is tied to the aspect that it starts with, so only then is a slow camera worth waiting for.
         deadline = time.monotonic() + (_FIRST_FRAME_S if importlib.util.find_spec("tensorrt") else 0)
         while not all(feed.peek() for feed in feeds) and time.monotonic() < deadline:
@@ -110,11 +110,11 @@ class Service:
         while server.is_alive():
             # A driver call that hangs holding the GIL stops this loop too; faulthandler's timer needs no GIL.
             faulthandler.dump_traceback_later(_FROZEN_S, exit=True)
-            fault = self._station.pipeline.fault()
+            fault = self._state.pipeline.fault()
             if fault:
                 return fault
             systemd.report_alive()
-            self._station.save_counts()
+            self._state.save_counts()
             server.join(_SAVE_EVERY_S)
         return "The HTTP server has stopped."
 

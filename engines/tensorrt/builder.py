@@ -11,7 +11,7 @@ from fruitjet.core.files import replacing
 from fruitjet.engines.graph import decoding_nodes
 from fruitjet.engines.tensorrt.cache import Entry
 from fruitjet.engines.tensorrt.device import LOGGER, Gpu, start
-from fruitjet.engines.tensorrt.native import native_form
+from fruitjet.engines.tensorrt.rewrites import without_library_calls
 
 _MAX_WORKSPACE = 1 << 30
 _LIBRARY_TACTICS = sum(
@@ -31,7 +31,7 @@ def build_plan(model: onnx.ModelProto, entry: Entry, gpu: Gpu) -> bytes:
         raise UnbuildableError(f"{gpu.name} has no fast {precision.upper()}.")
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH))
     parser = trt.OnnxParser(network, LOGGER)  # it owns the weights, so it must outlive the build
-    if not parser.parse(native_form(model).SerializeToString()):
+    if not parser.parse(without_library_calls(model).SerializeToString()):
         reasons = "; ".join(parser.get_error(index).desc() for index in range(parser.num_errors))
         raise UnbuildableError(f"TensorRT {trt.__version__} cannot read the model ({reasons}).")
     if precision != "fp32":
@@ -65,7 +65,7 @@ def _configure(config: Any, precision: str, tactics: int, gpu: Gpu) -> Any:
 
 
 def _keep_decoding_in_fp32(network: Any, graph: onnx.GraphProto) -> None:
-    """Walks back from the outputs, because the parser and the native form add layers that `graph` does not name."""
+    """Walks back from the outputs, because the parser and our rewrites add layers that `graph` does not name."""
     decoding = decoding_nodes(graph)
     learned = {output for node in graph.node if node.output[0] not in decoding for output in node.output}
     wanted = {output.name for output in graph.output}

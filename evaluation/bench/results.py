@@ -6,8 +6,8 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from fruitjet.core.letterbox import Shape
 from fruitjet.engines.base import EngineInfo
+from fruitjet.evaluation.bench.sensors import Moment, summary, throttling
 from fruitjet.evaluation.bench.timing import Serial, Sustained
-from fruitjet.evaluation.bench.watching import Moment, summary, throttling
 from fruitjet.runtime.telemetry import Readings, explain_rate
 from fruitjet.runtime.telemetry.machine import Machine
 

@@ -10,8 +10,8 @@ from onnx import helper
 from fruitjet.core.card import INPUT
 from fruitjet.core.errors import ModelError
 from fruitjet.engines.graph import decoding_nodes
-from fruitjet.engines.int8.model import Plan
 from fruitjet.engines.int8.cpu_form import ARITHMETIC, COPYING, maps_read
+from fruitjet.engines.int8.model import Plan
 from fruitjet.export.int8.trials import Photos
 
 # Clipping at a low percentile of the photos' extremes gives finer steps, at the cost of the rare large value.

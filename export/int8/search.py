@@ -4,8 +4,8 @@ from typing import Callable, Iterator, List, NamedTuple, Sequence, Set
 
 import onnx
 
-from fruitjet.engines.int8.model import Plan, with_plan
 from fruitjet.engines.int8.cpu_form import cpu_form
+from fruitjet.engines.int8.model import Plan, with_plan
 from fruitjet.export.int8.budget import Judge
 from fruitjet.export.int8.tensorrt_form import tensorrt_form, unbuildable_layers
 from fruitjet.export.int8.trials import Photos, distortion

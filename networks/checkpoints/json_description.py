@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from fruitjet.core.errors import ModelError
 from fruitjet.networks import blocks
+from fruitjet.networks.checkpoints.saved_modules import LAYERS, setting_names
 from fruitjet.networks.heads import AnchorHead, DistanceHead
 from fruitjet.networks.network import Network
-from fruitjet.networks.checkpoints.saved_modules import LAYERS, setting_names
 
 Node = dict[str, Any]
 

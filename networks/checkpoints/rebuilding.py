@@ -7,11 +7,11 @@ from typing import Any
 from torch import nn
 
 from fruitjet.core.errors import ModelError
+from fruitjet.networks.checkpoints.pickle_file import StandIn, class_path
+from fruitjet.networks.checkpoints.saved_modules import CODE_ADVICE, LAYERS, Saved, rebuild_layer
+from fruitjet.networks.checkpoints.stock_blocks import BLOCKS
 from fruitjet.networks.checkpoints.stock_heads import HEADS, rebuild_head
 from fruitjet.networks.network import Network
-from fruitjet.networks.checkpoints.stock_blocks import BLOCKS
-from fruitjet.networks.checkpoints.saved_modules import CODE_ADVICE, LAYERS, Saved, rebuild_layer
-from fruitjet.networks.checkpoints.pickle_file import StandIn, class_path
 
 _MODELS = {"Model", "DetectionModel", "YOLOv10DetectionModel"}
 _CONTAINERS = {"Sequential", "ModuleList"}

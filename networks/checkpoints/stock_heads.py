@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from fruitjet.networks.blocks import ConvUnit
-from fruitjet.networks.heads import AnchorHead, DistanceHead, Head
 from fruitjet.networks.checkpoints.saved_modules import Saved
+from fruitjet.networks.heads import AnchorHead, DistanceHead, Head
 from fruitjet.networks.surgery import split_channels, with_weights
 
 HEADS = {"Detect", "v10Detect", "IDetect", "IAuxDetect"}

@@ -22,8 +22,8 @@ from fruitjet.networks.blocks import (
     PartialResidual,
     Residual,
 )
-from fruitjet.networks.designs.wiring import Design, Wiring
 from fruitjet.networks.checkpoints.saved_modules import LAYERS
+from fruitjet.networks.designs.wiring import Design, Wiring
 from fruitjet.networks.surgery import split_channels
 
 

@@ -15,9 +15,9 @@ from fruitjet.core.files import replacing
 from fruitjet.core.images import list_images
 from fruitjet.runtime.drawing import annotate, encode_image, encode_jpeg
 from fruitjet.runtime.frames import Result
+from fruitjet.runtime.outputs.video_writer import VIDEO_SUFFIXES, VideoFile
 from fruitjet.runtime.sources import Source
 from fruitjet.runtime.sources.video import USUAL_FPS
-from fruitjet.runtime.outputs.video_writer import VIDEO_SUFFIXES, VideoFile
 
 Save = Callable[[Result], None]
 

@@ -13,7 +13,7 @@ from fruitjet.core.errors import FruitjetError
 from fruitjet.runtime.service.guard import Guard
 from fruitjet.runtime.service.replies import refusal, status_of
 from fruitjet.runtime.service.routes import Routes
-from fruitjet.runtime.service.station import Station
+from fruitjet.runtime.service.state import ServiceState
 
 _PROBLEM = {"type": "object", "properties": {"detail": {"type": "string"}}, "required": ["detail"]}
 _REFUSALS: Dict[Union[int, str], Dict[str, Any]] = {
@@ -22,7 +22,7 @@ _REFUSALS: Dict[Union[int, str], Dict[str, Any]] = {
 }
 
 
-def create_app(station: Station, token: Optional[str]) -> ASGIApp:
+def create_app(state: ServiceState, token: Optional[str]) -> ASGIApp:
     app = FastAPI(
         title="fruitjet",
         docs_url=None,  # both documentation pages would load scripts from the internet
@@ -30,7 +30,7 @@ def create_app(station: Station, token: Optional[str]) -> ASGIApp:
         responses=_REFUSALS,
         telemetry={"auto_configure": False},  # no export of requests, whatever the environment holds
     )
-    Routes(station).add_to(app.router)
+    Routes(state).add_to(app.router)
 
     @app.exception_handler(FruitjetError)
     async def explain(request: Request, error: FruitjetError) -> Response:

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fruitjet.runtime.service.station import Station
+from fruitjet.runtime.service.state import ServiceState
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
 
@@ -30,8 +30,8 @@ _PER_SOURCE = (
 
 
 class Metrics(Collector):
-    def __init__(self, station: Station) -> None:
-        self._station = station
+    def __init__(self, state: ServiceState) -> None:
+        self._state = state
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -40,8 +40,8 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        channels = self._station.pipeline.channels
-        per_source = {str(index): self._station.stats(channel) for index, channel in enumerate(channels)}
+        channels = self._state.pipeline.channels
+        per_source = {str(index): self._state.stats(channel) for index, channel in enumerate(channels)}
         yield from _machine(per_source["0"])
         for kind, name, meaning, read in _PER_SOURCE:
             family = kind(f"fruitjet_{name}", meaning, labels=["source"])
@@ -53,7 +53,7 @@ class Metrics(Collector):
         for (source, stats), channel in zip(per_source.items(), channels):
             for stage, milliseconds in stats["stages_ms"].items():
                 _add(stages, [source, stage], _seconds(milliseconds))
-            for name, count in self._station.counts([channel]).items():
+            for name, count in self._state.counts([channel]).items():
                 _add(counted, [source, name], count)
         yield from (stages, counted)
 

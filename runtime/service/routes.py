@@ -12,7 +12,7 @@ from fruitjet.runtime.live.channel import Channel
 from fruitjet.runtime.service import metrics, schemas
 from fruitjet.runtime.service.page import page
 from fruitjet.runtime.service.replies import reply
-from fruitjet.runtime.service.station import Station
+from fruitjet.runtime.service.state import ServiceState
 from fruitjet.runtime.service.uploads import Uploads
 from fruitjet.runtime.service.viewers import Viewers, fresh, result_json
 
@@ -25,11 +25,11 @@ _PICTURE_BODY = {"requestBody": {"required": True, "content": {"application/octe
 class Routes:
     """Handlers are async unless they block, which keeps them off the thread pool."""
 
-    def __init__(self, station: Station) -> None:
-        self._station = station
-        self._viewers = Viewers(station.pipeline)
-        self._uploads = Uploads(station.pipeline)
-        self._metrics = metrics.Metrics(station)
+    def __init__(self, state: ServiceState) -> None:
+        self._state = state
+        self._viewers = Viewers(state.pipeline)
+        self._uploads = Uploads(state.pipeline)
+        self._metrics = metrics.Metrics(state)
 
     def add_to(self, router: APIRouter) -> None:
         add = router.add_api_route
@@ -61,13 +61,13 @@ class Routes:
 
     async def health(self) -> Response:
         """Every worker is progressing. A lost camera is no fault of the service."""
-        if self._station.pipeline.fault():
+        if self._state.pipeline.fault():
             raise UnavailableError("A worker has stopped, and the service is about to exit.")  # open to all: no names
         return reply({"status": "ok"})
 
     async def ready(self, source: Optional[int] = _ANY_SOURCE) -> Response:
         """The model is warm and frames are fresh."""
-        problems = dict.fromkeys(filter(None, map(self._station.problem, self._channels(source))))
+        problems = dict.fromkeys(filter(None, map(self._state.problem, self._channels(source))))
         if problems:
             raise UnavailableError(" ".join(problems))
         return reply({"status": "ready"})
@@ -78,8 +78,8 @@ class Routes:
 
     async def stats(self, source: int = _ONE_SOURCE) -> Response:
         """Rate, stage times, back end and the board's readings."""
-        watching = {"viewers": self._viewers.slots.used, "pictures_encoded": self._viewers.encoded}
-        return reply({**self._station.stats(self._channel(source)), **watching})
+        viewing = {"viewers": self._viewers.slots.used, "pictures_encoded": self._viewers.encoded}
+        return reply({**self._state.stats(self._channel(source)), **viewing})
 
     async def detections(self, source: int = _ONE_SOURCE) -> Response:
         """The newest result."""
@@ -103,40 +103,40 @@ class Routes:
 
     async def detect(self, request: Request) -> Response:
         """Detections in the picture that is the request's body."""
-        self._station.models.require()
+        self._state.models.require()
         return reply(result_json(await self._uploads.detect(request)))
 
     async def settings(self) -> Response:
         """Thresholds, classes and the running model."""
-        return reply(self._station.settings())
+        return reply(self._state.settings())
 
     def change_settings(self, change: schemas.SettingsChange) -> Response:
         """Changes the fields that are given. The old model serves until a new one is loaded."""
         given = {key: value for key, value in change if value is not None}
-        self._station.models.change(given)
-        return reply(self._station.settings())
+        self._state.models.change(given)
+        return reply(self._state.settings())
 
     async def counts(self, source: Optional[int] = _ANY_SOURCE) -> Response:
         """Distinct objects seen, per class."""
-        return _counts_reply(self._station.counts(self._channels(source)))
+        return _counts_reply(self._state.counts(self._channels(source)))
 
     def reset_counts(self, source: Optional[int] = _ANY_SOURCE) -> Response:
         """Sets the counts to zero. What is in view is then counted afresh."""
         channels = self._channels(source)
         for channel in channels:
             channel.totals.reset()
-        counts = self._station.counts(channels)
-        self._station.save_counts()
+        counts = self._state.counts(channels)
+        self._state.save_counts()
         return _counts_reply(counts)
 
     def _channel(self, source: int) -> Channel:
-        channels = self._station.pipeline.channels
+        channels = self._state.pipeline.channels
         if not 0 <= source < len(channels):
             raise HTTPException(404, f"There is no source {source}. They run from 0 to {len(channels) - 1}.")
         return channels[source]
 
     def _channels(self, source: Optional[int]) -> List[Channel]:
-        return self._station.pipeline.channels if source is None else [self._channel(source)]
+        return self._state.pipeline.channels if source is None else [self._channel(source)]
 
 
 def _counts_reply(counts: Dict[str, int]) -> Response:

@@ -5,7 +5,7 @@ import threading
 from typing import Optional
 
 from fruitjet.core.errors import FruitjetError
-from fruitjet.runtime.service.station import Station
+from fruitjet.runtime.service.state import ServiceState
 
 MAX_CONNECTIONS = 256
 _HEAD_START_S = 1.5
@@ -30,11 +30,11 @@ def listen(host: str, port: int) -> socket.socket:
 class Server(threading.Thread):
     """Ends with the process. Its streams never finish, so there is nothing to wait for."""
 
-    def __init__(self, listener: socket.socket, station: Station, token: Optional[str]) -> None:
+    def __init__(self, listener: socket.socket, state: ServiceState, token: Optional[str]) -> None:
         super().__init__(name="fruitjet-http", daemon=True)
         self.model_loaded = threading.Event()
         self._listener = listener
-        self._station = station
+        self._state = state
         self._token = token
 
     def run(self) -> None:
@@ -48,7 +48,7 @@ class Server(threading.Thread):
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
         config = uvicorn.Config(
-            create_app(self._station, self._token),
+            create_app(self._state, self._token),
             ws="none",
             lifespan="off",
             log_config=None,

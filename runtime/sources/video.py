@@ -15,8 +15,8 @@ from fruitjet.core.errors import SourceError
 from fruitjet.runtime.frames import Frame
 from fruitjet.runtime.sources import gstreamer
 from fruitjet.runtime.sources.base import Frames, Source, paced, read_ahead
-from fruitjet.runtime.sources.containers import has_blank_tail, is_cut_short
 from fruitjet.runtime.sources.capture_parent import grab
+from fruitjet.runtime.sources.containers import has_blank_tail, is_cut_short
 from fruitjet.runtime.sources.options import CaptureOptions
 
 USUAL_FPS = 30.0  # for a file that states no believable rate

@@ -11,7 +11,7 @@ from fruitjet.core.images import list_images, read_image
 from fruitjet.core.letterbox import Shape
 from fruitjet.engines.graph import decoding_nodes, fix_shape
 from fruitjet.engines.tensorrt.cache import Entry, Key
-from fruitjet.engines.tensorrt.native import native_form
+from fruitjet.engines.tensorrt.rewrites import without_library_calls
 from tests.support.gpu import GENERATIONS, stand_in
 
 SHAPE = Shape(96, 160)
@@ -75,7 +75,7 @@ def test_real_models_pass_in_fp16_with_all_their_decoding_and_nothing_else_in_fp
     assert built["tactics"] == 0
 
     fixed = fix_shape(onnx.load(str(model)), SHAPE)
-    graph, decoding = native_form(fixed).graph, decoding_nodes(fixed.graph)
+    graph, decoding = without_library_calls(fixed).graph, decoding_nodes(fixed.graph)
     learned = {node.output[0] for node in fixed.graph.node} - decoding
     nodes = [node for node in graph.node if node.output[0] not in learned and node.op_type != "MaxPool"]
     assert "Conv" in {node.op_type for node in nodes}

@@ -14,8 +14,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from hypothesis.strategies import floats
 
 from fruitjet.core.letterbox import Shape
-from fruitjet.engines.int8.model import read_plan, with_plan, without_quantization
 from fruitjet.engines.int8.cpu_form import cpu_form
+from fruitjet.engines.int8.model import read_plan, with_plan, without_quantization
 from fruitjet.engines.int8.weights import round_weights
 from fruitjet.export.int8.calibration import calibrate
 from fruitjet.export.int8.tensorrt_form import tensorrt_form

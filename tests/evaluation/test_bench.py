@@ -14,8 +14,8 @@ from fruitjet.core.progress import no_progress
 from fruitjet.engines.base import EngineInfo
 from fruitjet.evaluation.bench import timing
 from fruitjet.evaluation.bench.results import Benchmark, Case, Measurement, Outcome
+from fruitjet.evaluation.bench.sensors import Moment
 from fruitjet.evaluation.bench.timing import Percentiles, Serial, Sustained
-from fruitjet.evaluation.bench.watching import Moment
 from fruitjet.evaluation.report.speed import render_benchmark
 from fruitjet.runtime.frames import StageTimes
 from fruitjet.runtime.telemetry import Readings

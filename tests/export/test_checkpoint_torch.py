@@ -9,9 +9,9 @@ from fruitjet.core.errors import ModelError
 from fruitjet.core.images import read_image
 from fruitjet.export import checkpoint_torch
 from fruitjet.export.checkpoint_torch import export_checkpoint
+from fruitjet.networks.checkpoints.safetensors_file import Checkpoint, save_checkpoint
 from fruitjet.networks.heads import DistanceHead
 from fruitjet.networks.network import Network
-from fruitjet.networks.checkpoints.safetensors_file import Checkpoint, save_checkpoint
 from fruitjet.runtime import Detector
 from tests.networks.peers import save, ultralytics_model
 

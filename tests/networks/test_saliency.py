@@ -6,10 +6,10 @@ from click.testing import CliRunner
 from torch import nn
 
 from fruitjet.cli.main import fruitjet as command_line
+from fruitjet.networks.checkpoints.safetensors_file import Checkpoint, save_checkpoint
 from fruitjet.networks.heads import DistanceHead
 from fruitjet.networks.network import Network
 from fruitjet.networks.saliency import grad_cam
-from fruitjet.networks.checkpoints.safetensors_file import Checkpoint, save_checkpoint
 
 
 def colour_detector():

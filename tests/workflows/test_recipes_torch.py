@@ -10,7 +10,7 @@ from fruitjet.core.card import read_card
 from fruitjet.core.progress import no_progress
 from fruitjet.networks.checkpoint import load_checkpoint
 from fruitjet.workflows.recipes.papers_torch import PAPERS
-from fruitjet.workflows.recipes.stages_torch import Stages, Workshop
+from fruitjet.workflows.recipes.stages_torch import Experiment, Stages
 from fruitjet.workflows.recipes.table import Table
 from tests.training.fruit import write_fruit
 
@@ -74,7 +74,7 @@ def test_a_recipe_tabulates_its_stages_and_a_rerun_or_a_sweep_keeps_them(data, t
 )
 def test_the_last_stage_of_a_pruning_recipe_makes_those_that_it_needs(paper, names, unneeded, data, tmp_path):
     recipe = PAPERS[paper].but(**SETTINGS, modules=STOCK, ratio=1.5)
-    stages = Stages(Workshop(data, tmp_path, no_progress), recipe).by_name()
+    stages = Stages(Experiment(data, tmp_path, no_progress), recipe).by_name()
     assert list(stages) == names
     last, improved = (sum(map(torch.numel, stages[name].load().network.parameters())) for name in (names[-1], names[1]))
     assert last < 0.8 * improved
@@ -85,7 +85,7 @@ def test_a_stage_is_shared_until_a_setting_or_a_label_that_decides_it_changes(tm
     data = write_fruit(tmp_path / "data")
 
     def keys(**changes):
-        stages = Stages(Workshop(data, tmp_path, no_progress), PAPERS["melon"].but(**changes)).by_name()
+        stages = Stages(Experiment(data, tmp_path, no_progress), PAPERS["melon"].but(**changes)).by_name()
         return {(name, stage.key) for name, stage in stages.items()}
 
     first = keys()

@@ -8,7 +8,7 @@ from typing import Iterator
 
 from fruitjet.core.files import cache_dir, state_dir
 from fruitjet.engines.base import EngineInfo
-from fruitjet.evaluation.bench.watching import first_readings
+from fruitjet.evaluation.bench.sensors import first_readings
 from fruitjet.runtime.telemetry import Readings, Telemetry, explain_rate
 from fruitjet.runtime.telemetry.machine import Machine
 from fruitjet.runtime.telemetry.sysfs import read_text

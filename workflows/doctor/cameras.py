@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Iterator, Optional
 
 from fruitjet.core.errors import SourceError
-from fruitjet.runtime.sources import open_source, gstreamer
+from fruitjet.runtime.sources import gstreamer, open_source
 from fruitjet.runtime.sources.cameras import CSI_SETUP
 from fruitjet.runtime.sources.capture_parent import GrabError
 from fruitjet.runtime.telemetry.machine import Machine

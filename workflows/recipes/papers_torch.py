@@ -8,8 +8,8 @@ from typing import Any
 from fruitjet.core.errors import FruitjetError
 from fruitjet.networks.catalogue import changed, is_spec, read_spec
 from fruitjet.networks.checkpoint import load_checkpoint
-from fruitjet.networks.designs.wiring import STRIDES
 from fruitjet.networks.checkpoints.safetensors_file import DEFAULT_SIZE
+from fruitjet.networks.designs.wiring import STRIDES
 from fruitjet.training.options import TrainOptions
 from fruitjet.workflows.model_kinds import names_a_file, require_checkpoint
 

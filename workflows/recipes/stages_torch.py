@@ -46,7 +46,7 @@ class Stage:
         return load_checkpoint(self.file())
 
 
-class Workshop:
+class Experiment:
     """A data set, and the folder that holds what was made from it."""
 
     def __init__(self, data: Path, folder: Path, progress: Progress) -> None:
@@ -65,9 +65,9 @@ class Workshop:
 
 
 class Stages:
-    def __init__(self, workshop: Workshop, recipe: Recipe) -> None:
-        self._workshop, self._recipe = workshop, recipe
-        self._data, self._progress = workshop.data, workshop.progress
+    def __init__(self, experiment: Experiment, recipe: Recipe) -> None:
+        self._experiment, self._recipe = experiment, recipe
+        self._data, self._progress = experiment.data, experiment.progress
         self._network = changed(recipe.network, recipe.modules)
         self.unpruned = self._trained("improved" if is_spec(self._network) else "original", self._network)
 
@@ -89,7 +89,7 @@ class Stages:
 
     def check_teacher(self) -> None:
         """Refuses one that does not suit the student now, and not after hours of training."""
-        recipe, names = self._recipe, self._workshop.splits.train.names
+        recipe, names = self._recipe, self._experiment.splits.train.names
         if recipe.distill:
             student, teacher = (self._start(network) for network in (self._network, recipe.teacher or self._network))
             lesson = Distillation(teacher, recipe.distill, recipe.temperature)
@@ -105,12 +105,12 @@ class Stages:
         options = self._recipe.training
         if not is_spec(network):
             path = require_checkpoint(Path(network))
-            return Stage(name, self._workshop.key(digest(path), options.size), path)
+            return Stage(name, self._experiment.key(digest(path), options.size), path)
 
         def make(path: Path) -> None:
             train(self._start(network), self._data, path, options, progress=self._progress)
 
-        return self._workshop.stage(name, (read_spec(self._recipe.scaled(network)), options), make)
+        return self._experiment.stage(name, (read_spec(self._recipe.scaled(network)), options), make)
 
     def _sparse(self, start: Stage) -> Stage:
         options = self._recipe.but(optimizer="sgd").tuning  # Adam would rescale the penalty
@@ -119,7 +119,7 @@ class Stages:
             dense = start.load()
             train(dense, self._data, path, options, before_step=GroupPenalty(dense), progress=self._progress)
 
-        return self._workshop.stage("sparse", ("sparse", start.key, options), make)
+        return self._experiment.stage("sparse", ("sparse", start.key, options), make)
 
     def _pruned(self, start: Stage) -> Stage:
         recipe = self._recipe
@@ -129,7 +129,7 @@ class Stages:
             pruned = prune(start.load(), self._data, size=recipe.size, **settings, progress=self._progress)
             save_checkpoint(pruned.checkpoint, path)
 
-        return self._workshop.stage("pruned", (start.key, settings), make)
+        return self._experiment.stage("pruned", (start.key, settings), make)
 
     def _fine_tuned(self, start: Stage) -> Stage:
         options = self._recipe.tuning
@@ -137,7 +137,7 @@ class Stages:
         def make(path: Path) -> None:
             train(start.load(), self._data, path, options, progress=self._progress)
 
-        return self._workshop.stage("fine-tuned", (start.key, options), make)
+        return self._experiment.stage("fine-tuned", (start.key, options), make)
 
     def _distilled(self, start: Stage, teacher: Stage, method: str) -> Stage:
         """From the same weights as fine-tuning, and on the same batches: only the lesson differs."""
@@ -148,4 +148,4 @@ class Stages:
             train(start.load(), self._data, path, options, distillation=lesson, progress=self._progress)
 
         settings = (start.key, options, teacher.key, method, temperature if method == "response" else None)
-        return self._workshop.stage("distilled", settings, make)
+        return self._experiment.stage("distilled", settings, make)

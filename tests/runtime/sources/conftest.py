@@ -6,7 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from fruitjet.runtime.sources import Feed, cameras, open_source, gstreamer, video
+from fruitjet.runtime.sources import Feed, cameras, open_source, video
+from fruitjet.runtime.sources import gstreamer as pipelines
 from fruitjet.runtime.sources.capture_parent import grab
 from tests.support.cameras import LoopbackCamera, has_rtsp_server, numbered_picture
 
@@ -49,8 +50,8 @@ def jetson(gstreamer, monkeypatch):
             return grab(job, stop)
 
     board = Jetson()
-    monkeypatch.setattr(gstreamer, "has_jetson_decoder", lambda: True)
-    for module in (cameras, gstreamer, video):
+    monkeypatch.setattr(pipelines, "has_jetson_decoder", lambda: True)
+    for module in (cameras, pipelines, video):
         monkeypatch.setattr(module, "grab", board.grab)
     return board
 

@@ -7,20 +7,20 @@ import numpy as np
 
 from fruitjet.runtime import Detector, Frame
 
-_LAPS = 9
+_ROUNDS = 9
 
 
-def race(detectors: Sequence[Detector], images: Sequence[np.ndarray]) -> List[float]:
+def compare_frame_rates(detectors: Sequence[Detector], images: Sequence[np.ndarray]) -> List[float]:
     """Each one's frames per second, from picture to boxes, one frame at a time. On a CPU, that is for each core.
 
     They take turns on every picture, so all meet the same load and heat, and a picture counts with its median time.
     """
-    seconds = np.empty((_LAPS, len(images), len(detectors)))
-    for lap, picture, runner in np.ndindex(seconds.shape):
-        clock = _clock(detectors[runner])
+    seconds = np.empty((_ROUNDS, len(images), len(detectors)))
+    for round_, picture, index in np.ndindex(seconds.shape):
+        clock = _clock(detectors[index])
         started = clock()
-        detectors[runner].submit(Frame(images[picture])).result()
-        seconds[lap, picture, runner] = clock() - started
+        detectors[index].submit(Frame(images[picture])).result()
+        seconds[round_, picture, index] = clock() - started
     return (1 / np.median(seconds, axis=0).mean(axis=0)).tolist()
 
 

@@ -1,4 +1,4 @@
-"""A race on a clock that the runners themselves move, so that no test depends on real time."""
+"""A comparison on a clock that the detectors themselves move, so that no test depends on real time."""
 
 from concurrent.futures import Future
 from itertools import cycle
@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fruitjet.workflows import race as racing
+from fruitjet.workflows import frame_rates
 
 IMAGES = [np.zeros((8, 8, 3), np.uint8)] * 2
 
@@ -40,16 +40,18 @@ class Machine:
 
 @pytest.fixture
 def machine(monkeypatch):
-    monkeypatch.setattr(racing, "time", Machine())
-    return racing.time
+    monkeypatch.setattr(frame_rates, "time", Machine())
+    return frame_rates.time
 
 
 def test_waits_for_a_core_and_odd_slow_frames_do_not_count(machine):
     slow, fast = [0.02, 0.02, 0.02, 0.02, 3.0], [0.01]
     detectors = [machine.detector("cpu", slow, waiting=0.5), machine.detector("cpu", fast, waiting=0.1)]
-    assert racing.race(detectors, IMAGES) == pytest.approx([50, 100])
+    assert frame_rates.compare_frame_rates(detectors, IMAGES) == pytest.approx([50, 100])
     assert machine.turns[:4] == [slow, fast, slow, fast]
 
 
 def test_waits_for_a_gpu_count(machine):
-    assert racing.race([machine.detector("tensorrt", [0.001], waiting=0.009)], IMAGES) == pytest.approx([100])
+    assert frame_rates.compare_frame_rates(
+        [machine.detector("tensorrt", [0.001], waiting=0.009)], IMAGES
+    ) == pytest.approx([100])

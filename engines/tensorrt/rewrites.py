@@ -10,7 +10,7 @@ from fruitjet.engines.graph import decoding_nodes
 from fruitjet.engines.int8.model import GraphWriter, drop_unused
 
 
-def native_form(model: onnx.ModelProto) -> onnx.ModelProto:
+def without_library_calls(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy of a static model, which computes the same and keeps every feature map's name."""
     inferred = onnx.shape_inference.infer_shapes(model).graph
     shapes = {
@@ -18,8 +18,8 @@ def native_form(model: onnx.ModelProto) -> onnx.ModelProto:
         for tensor in (*inferred.value_info, *inferred.output)
     }
     decoding = decoding_nodes(model.graph)
-    native = copy.deepcopy(model)
-    writer = GraphWriter(native.graph, prefix="native")
+    rewritten = copy.deepcopy(model)
+    writer = GraphWriter(rewritten.graph, prefix="rewritten")
     for node in model.graph.node:
         shape = shapes.get(node.output[0])
         if _multiplies_by_table(node, writer) and node.output[0] in decoding and shape and all(shape):
@@ -27,9 +27,9 @@ def native_form(model: onnx.ModelProto) -> onnx.ModelProto:
         elif _pool_reach(node) > 1:
             _write_as_small_pools(node, writer)
         else:
-            native.graph.node.append(node)
-    drop_unused(native.graph)
-    return native
+            rewritten.graph.node.append(node)
+    drop_unused(rewritten.graph)
+    return rewritten
 
 
 def _multiplies_by_table(node: onnx.NodeProto, writer: GraphWriter) -> bool:

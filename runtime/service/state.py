@@ -16,7 +16,7 @@ from fruitjet.runtime.tracking import CountStore
 
 
 @dataclass
-class Station:
+class ServiceState:
     pipeline: Pipeline
     models: Models
     telemetry: Telemetry

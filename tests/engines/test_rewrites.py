@@ -4,13 +4,13 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from fruitjet.engines.onnx_runtime import open_session
-from fruitjet.engines.tensorrt.native import native_form
+from fruitjet.engines.tensorrt.rewrites import without_library_calls
 
 INPUT = np.random.RandomState(0).randn(1, 3, 9, 16).astype(np.float32) - 3  # negative, so that padding would show
 
 
 def restate(operator, table=None, **attributes):
-    """One node's native form, once it is seen to give the same output."""
+    """One node's rewritten form, once it is seen to give the same output."""
     constants = [] if table is None else [numpy_helper.from_array(table.astype(np.float32), "table")]
     node = helper.make_node(operator, ["x", *(constant.name for constant in constants)], ["y"], **attributes)
     x, y = (
@@ -21,12 +21,14 @@ def restate(operator, table=None, **attributes):
     model = onnx.shape_inference.infer_shapes(
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
     )
-    native = native_form(model)
-    onnx.checker.check_model(native)
-    actual, expected = (open_session(each.SerializeToString()).run(None, {"x": INPUT})[0] for each in (native, model))
+    rewritten = without_library_calls(model)
+    onnx.checker.check_model(rewritten)
+    actual, expected = (
+        open_session(each.SerializeToString()).run(None, {"x": INPUT})[0] for each in (rewritten, model)
+    )
     assert actual.shape == expected.shape
     np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
-    return [node.op_type for node in native.graph.node]
+    return [node.op_type for node in rewritten.graph.node]
 
 
 @pytest.mark.parametrize(("shape", "is_restated"), [((16, 4), True), ((16,), True), ((3, 16, 4), False)])

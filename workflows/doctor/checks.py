@@ -12,7 +12,7 @@ from fruitjet.workflows.doctor.findings import FAIL, REINSTALL_FRUITJET, Finding
 _PACKAGES = ("numpy", "cv2", "PIL", "onnx", "onnxruntime", "fastapi", "uvicorn")
 
 
-def examine(source: Optional[str] = None, root: Path = Path("/")) -> Iterator[Finding]:
+def run_checks(source: Optional[str] = None, root: Path = Path("/")) -> Iterator[Finding]:
     """Opens no camera but `source`. `root` is where the machine's own files are found."""
     packages = try_apart("Packages", _package_versions, REINSTALL_FRUITJET)
     yield packages
