@@ -7,16 +7,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from fruitjet.core.pixels import Shape
+
 PADDING = 114  # the grey that YOLO models are trained with
 _TO_UNIT = 1 / 255
-
-
-class Shape(NamedTuple):
-    height: int
-    width: int
-
-    def __str__(self) -> str:
-        return f"{self.height}x{self.width}"
 
 
 def shape_of(image: np.ndarray) -> Shape:

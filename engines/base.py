@@ -29,6 +29,7 @@ class EngineRequest:
     frames: Tuple[Shape, ...] = ()  # the frame sizes to come, where known
     sample: Optional[np.ndarray] = None  # a real frame to check a new engine on
     progress: Progress = no_progress
+    may_build: bool = True  # if not, only an engine that is already cached will do
 
     def __post_init__(self) -> None:
         stride, fixed = self.card.stride, self.card.fixed_shape
@@ -61,12 +62,21 @@ class EngineInfo:
     backend: str  # "tensorrt", "cuda" or "cpu"
     device: str
     precision: str
-    shape: Optional[Shape]  # None where each picture runs at its own aspect
+    shape: Optional[Shape]  # None where the input follows each picture's aspect ratio
     letterbox: str = "cpu"  # or "cuda"
     fallbacks: Tuple[str, ...] = ()  # each way in which this is less than what was wanted, and why
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.backend != "cpu"
+
+    @property
+    def processor(self) -> str:
+        return "GPU" if self.on_gpu else "CPU"
+
     def __str__(self) -> str:
-        return f"{self.backend} ({self.device}), {self.precision.upper()}, {self.shape or 'each picture at its aspect'}"
+        shape = self.shape or "input shape follows each picture's aspect ratio"
+        return f"{self.backend} ({self.device}), {self.precision.upper()}, {shape}"
 
 
 class Dense(NamedTuple):

@@ -101,7 +101,7 @@ def _precision(request: EngineRequest, backend: str) -> Tuple[str, Tuple[str, ..
 
 def _form(int8_model: Path, precision: str) -> Union[str, bytes]:
     """An INT8 file as ONNX Runtime should run it. It is cached, so that later starts need not import onnx."""
-    code = "".join(digest(path)[:4] for path in sorted(Path(__file__).parent.glob("int8*.py")))
+    code = "".join(digest(path)[:4] for path in sorted(Path(__file__).parent.glob("int8/*.py")))
     cached = cache_dir() / "forms" / f"{digest(int8_model)}-{code}-{precision}.onnx"
     with suppress(ModelError):
         read_card(cached)

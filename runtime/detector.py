@@ -6,13 +6,12 @@ from collections import deque
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
-from typing import Any, Deque, Iterable, Iterator, Optional, Sequence, Tuple, Union
+from typing import Any, Callable, Deque, Iterable, Iterator, Optional, Sequence, Tuple, Union
 
 import numpy as np
 
 from fruitjet.core.card import read_card
 from fruitjet.core.detections import Detections
-from fruitjet.core.errors import SourceError
 from fruitjet.core.letterbox import Shape
 from fruitjet.core.nms import Thresholds, select
 from fruitjet.core.progress import Progress, no_progress
@@ -41,12 +40,15 @@ class Detector:
         frames: Sequence[Tuple[int, int]] = (),
         sample: Optional[np.ndarray] = None,
         progress: Progress = no_progress,
+        may_build: bool = True,
     ) -> None:
         self.thresholds = Thresholds(conf, iou)
         self.card = read_card(Path(model))
         exact_shape = None if shape is None else Shape(*shape)
         frame_shapes = tuple(Shape(*frame) for frame in frames)
-        request = EngineRequest(Path(model), self.card, precision, size, exact_shape, frame_shapes, sample, progress)
+        request = EngineRequest(
+            Path(model), self.card, precision, size, exact_shape, frame_shapes, sample, progress, may_build
+        )
         self.engine = open_engine(request, backend)
 
     @property
@@ -58,18 +60,21 @@ class Detector:
         return self.detect_frame(Frame(image)).detections
 
     def detect_frame(self, frame: Frame) -> Result:
-        _check(frame.image)
         return self.engine.run(frame.image, partial(self._finish, frame, self.thresholds))
 
     def submit(self, frame: Frame) -> "Future[Result]":
-        _check(frame.image)
         return self.engine.submit(frame.image, partial(self._finish, frame, self.thresholds))
 
-    def stream(self, frames: Iterable[Frame]) -> Iterator[Result]:
+    def stream(
+        self, frames: Iterable[Union[Frame, np.ndarray]], on_submit: Optional[Callable[[Frame], None]] = None
+    ) -> Iterator[Result]:
         """Every frame's result, in order. The engine works ahead while the caller reads frames and uses results."""
         pending: Deque[Future] = deque()
         for frame in frames:
+            frame = frame if isinstance(frame, Frame) else Frame(frame)
             pending.append(self.submit(frame))
+            if on_submit:
+                on_submit(frame)
             while pending and (len(pending) > self.engine.depth or pending[0].done()):
                 yield pending.popleft().result()
         while pending:
@@ -89,10 +94,3 @@ class Detector:
         detections = select(dense.boxes, dense.scores, thresholds, dense.letterbox)
         times = StageTimes(dense.preprocess_ms, dense.inference_ms, (time.perf_counter() - started) * 1e3)
         return Result(frame, detections, self.names, times)
-
-
-def _check(image: np.ndarray) -> None:
-    is_array = isinstance(image, np.ndarray)
-    if not is_array or image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
-        given = f"{image.dtype} {image.shape}" if is_array else type(image).__name__
-        raise SourceError(f"An image must be a uint8 BGR array of shape (height, width, 3), not {given}.")

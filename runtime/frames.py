@@ -2,19 +2,56 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any, Dict, NamedTuple, Tuple
+from typing import Any, Dict, NamedTuple, Optional, Tuple, Union
 
 import numpy as np
 
 from fruitjet.core.detections import Detections
+from fruitjet.core.pixels import Pixels, Shape
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(init=False, eq=False)
 class Frame:
-    image: np.ndarray  # 8-bit BGR, never changed once captured
-    source: str = ""  # safe to show: it holds no password
-    number: int = 0  # within its video or camera; 0 for a photo
-    captured: float = field(default_factory=time.monotonic)
+    """A picture from a source, given as `Pixels` or as an 8-bit BGR array. It is never changed once captured."""
+
+    pixels: Pixels
+    source: str  # safe to show: it holds no password
+    number: int  # within its video or camera; 0 for a photo
+    captured: float  # by time.monotonic()
+    offset: Optional[float]  # seconds into a video file
+    shape: Shape  # the camera's own size, in which boxes are given; `pixels` is smaller if the stream was scaled
+    _image: Optional[np.ndarray] = field(init=False, repr=False)
+
+    def __init__(
+        self,
+        pixels: Union[Pixels, np.ndarray],
+        source: str = "",
+        number: int = 0,
+        captured: Optional[float] = None,
+        offset: Optional[float] = None,
+        shape: Optional[Shape] = None,
+    ) -> None:
+        self.pixels, self.source, self.number, self.offset = Pixels.of(pixels), source, number, offset
+        self.captured = time.monotonic() if captured is None else captured
+        self.shape = shape or self.pixels.shape
+        self._image = None
+
+    @property
+    def image(self) -> np.ndarray:
+        """8-bit BGR of the frame's `shape`, converted on first use."""
+        if self._image is None:
+            self._image = self.pixels.bgr(self.shape)
+        return self._image
+
+    @property
+    def seconds(self) -> float:
+        """The time in the scene: a video's own clock, however fast it is read, or else the time of capture."""
+        return self.captured if self.offset is None else self.offset
+
+    @property
+    def captured_at(self) -> float:
+        """The time of capture as Unix time."""
+        return time.time() - (time.monotonic() - self.captured)
 
 
 class StageTimes(NamedTuple):
@@ -29,13 +66,19 @@ class Result:
     detections: Detections
     names: Tuple[str, ...]
     times: StageTimes
+    too_fast: bool = False  # once tracked: whether the camera moves too fast to count reliably
 
     def to_json(self) -> Dict[str, Any]:
-        height, width = self.frame.image.shape[:2]
-        return {
-            "source": self.frame.source,
-            "frame": self.frame.number,
-            "width": width,
-            "height": height,
+        frame = self.frame
+        fields = {
+            "source": frame.source,
+            "frame": frame.number,
+            "captured_at": round(frame.captured_at, 3),
+            "offset": None if frame.offset is None else round(frame.offset, 3),
+            "width": frame.shape.width,
+            "height": frame.shape.height,
             "detections": self.detections.to_json(self.names),
         }
+        if self.detections.track_ids is not None:
+            fields["too_fast"] = self.too_fast
+        return fields

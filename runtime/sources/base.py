@@ -1,5 +1,7 @@
 """What every source offers, and the two ways in which files are played."""
 
+import hmac
+import os
 import queue
 import threading
 import time
@@ -23,6 +25,42 @@ class Source(ABC):
     fps: Optional[float] = None
     frame_count: Optional[int] = None  # a video's is what its header claims
     is_simulated = False
+    is_named = False  # whether the user chose `name`
+
+    @property
+    def is_live(self) -> bool:
+        """A camera: it has no end of its own, and its frames go stale."""
+        return self.kind == "camera"
+
+    @property
+    def is_video(self) -> bool:
+        """A video file, which shows the same objects on every pass."""
+        return self.kind == "video"
+
+    @property
+    def is_tracked(self) -> bool:
+        """A video or a camera: each frame follows from the last, so objects can be tracked and counted."""
+        return self.is_live or self.is_video
+
+    @property
+    def is_photo(self) -> bool:
+        return self.kind == "photo"
+
+    @property
+    def is_folder(self) -> bool:
+        """Its frames each have their own name and size."""
+        return self.kind == "folder"
+
+    def identity(self, key: bytes) -> str:
+        """What the source is known by across restarts: its given name, or else a hash of its address.
+
+        The hash has a secret `key`, because an address can hold a password in a place where we do not recognise it.
+        """
+        return self.name if self.is_named else hmac.new(key, os.fsencode(self._address()), "sha256").hexdigest()[:16]
+
+    def _address(self) -> str:
+        """The whole address without its password, spelled in one way."""
+        return str(self.path.resolve()) if self.path else self.name
 
     @abstractmethod
     def frames(self) -> Frames:

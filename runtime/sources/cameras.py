@@ -37,6 +37,8 @@ _GREEN_S = 1.0  # a decoder may start with a few green frames
 _GREEN = (
     "Its picture is plain green, as a CSI camera's is without Argus. Use csi:0 for one; otherwise check its format."
 )
+# In an address's credentials or query, or in a property of a pipeline's element.
+_PASSWORD = re.compile(r"""(?i):[^\s/:]*(?=@)|(?<![a-z])(?:pwd?|pass(?:wd|word)?)\s*=\s*(?:"[^"]*"|[^\s&]*)""")
 # What libraries print is never shown, as it holds addresses. It is only searched for these.
 _DIAGNOSES = {
     r"Unauthorized|Forbidden|authorization failed": "It refuses the user name or password.",
@@ -73,6 +75,9 @@ class Camera(Source):
     def live(self, stop: threading.Event) -> Frames:
         return self._capture({"live": True}, stop)
 
+    def _address(self) -> str:
+        return re.sub(_PASSWORD, "", self._target)
+
     @abstractmethod
     def _pictures(self, job: Job, stop: threading.Event) -> Pictures:
         """Completes the job, and runs it."""
@@ -99,6 +104,9 @@ class Camera(Source):
 
 class UsbCamera(Camera):
     """Its target is an index, or a path such as /dev/v4l/by-id/..., which a replugged camera keeps."""
+
+    def _address(self) -> str:
+        return f"/dev/video{int(self._target)}" if self._target.isdecimal() else self._target
 
     def _pictures(self, job: Job, stop: threading.Event) -> Pictures:
         device = int(self._target) if self._target.isdecimal() else self._target
@@ -160,13 +168,17 @@ class NetworkCamera(Camera):
 
 
 class PipelineCamera(Camera):
-    def __init__(self, name: str, pipeline: str, options: CaptureOptions, advice: str) -> None:
+    def __init__(self, name: str, pipeline: str, options: CaptureOptions, advice: str, address: str) -> None:
         super().__init__(name, pipeline, options)
+        self._typed = address  # without what we add to the pipeline, which changes with the options
         self._argus = ArgusWatch() if "nvarguscamerasrc" in pipeline else None
         try:
             gstreamer.check(pipeline)
         except GrabError as error:
             raise SourceError(f"{name}: {self._scrubbed(error).rstrip('.')}. {advice}") from None
+
+    def _address(self) -> str:
+        return re.sub(_PASSWORD, "", " ".join(self._typed.split()))
 
     def _pictures(self, job: Job, stop: threading.Event) -> Pictures:
         job = {**job, "pipeline": self._target}
@@ -182,7 +194,9 @@ def csi_camera(sensor: int, options: CaptureOptions) -> Camera:
         "A CSI camera needs a Jetson with JetPack's GStreamer plugins (sudo apt install nvidia-l4t-gstreamer); "
         "a container needs --runtime nvidia too."
     )
-    return PipelineCamera(f"csi:{sensor}", pipeline, CaptureOptions() if flip_method else options, advice)
+    return PipelineCamera(
+        f"csi:{sensor}", pipeline, CaptureOptions() if flip_method else options, advice, f"csi:{sensor}"
+    )
 
 
 def custom_camera(pipeline: str, options: CaptureOptions) -> Camera:
@@ -191,7 +205,7 @@ def custom_camera(pipeline: str, options: CaptureOptions) -> Camera:
         raise SourceError("gst: needs a pipeline, as in 'gst:videotestsrc is-live=true'.")
     first_element = re.split(r"[^\w-]", pipeline.strip())[0]
     advice = "The pipeline must end in raw video, with no sink; gst-inspect-1.0 lists the installed elements."
-    return PipelineCamera(f"gst:{first_element}", gstreamer.custom(pipeline), options, advice)
+    return PipelineCamera(f"gst:{first_element}", gstreamer.custom(pipeline), options, advice, pipeline)
 
 
 def _without_held_back(pictures: Pictures) -> Pictures:

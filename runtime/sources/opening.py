@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from typing import Optional
 
 from fruitjet.core.errors import SourceError
 from fruitjet.runtime.sources.base import Source
@@ -17,8 +18,15 @@ _FORMS = "Give a photo, a folder, a video, usb:0, csi:0, an rtsp:// or http:// a
 _AS_IT_COMES = CaptureOptions()
 
 
-def open_source(text: str, options: CaptureOptions = _AS_IT_COMES) -> Source:
+def open_source(text: str, options: CaptureOptions = _AS_IT_COMES, name: Optional[str] = None) -> Source:
     """Raises SourceError for what can never work, but not for a camera that is absent just now."""
+    source = _open(text, options)
+    if name:
+        source.name, source.is_named = name, True
+    return source
+
+
+def _open(text: str, options: CaptureOptions) -> Source:
     scheme, _, rest = text.strip().partition(":")
     scheme = scheme.lower()
     if scheme in ("rtsp", "rtsps", "http", "https") and rest.startswith("//"):

@@ -22,6 +22,7 @@ class CaptureOptions:
     format: Optional[str] = None  # "mjpg" or "yuyv"
     flip: Optional[str] = None  # "horizontal" or "vertical"
     rotate: int = 0  # degrees clockwise, after the flip
+    needed_side: Optional[int] = None  # the longest side that any consumer uses; None if one needs every pixel
 
     def __post_init__(self) -> None:
         for valid, rule, value in (
