@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 from functools import lru_cache
-from typing import Optional, Tuple
+from typing import NamedTuple, Optional, Tuple
 
 import cv2
 import numpy as np
@@ -28,11 +28,20 @@ _LABELS_PER_SIDE = 48  # a label's height is this share of the picture's long si
 Bgr = Tuple[int, ...]
 
 
+class Style(NamedTuple):
+    labels: str = "auto"  # "all", "none", or "auto" for those that do not hide the picture
+    scores: bool = True
+    line_width: Optional[int] = None  # in pixels; None suits the picture's size
+
+
+_USUAL_STYLE = Style()
+
+
 def class_colour(class_id: int) -> str:
     return _PALETTE[class_id % len(_PALETTE)]
 
 
-def annotate(result: Result, max_side: Optional[int] = None) -> np.ndarray:
+def annotate(result: Result, max_side: Optional[int] = None, style: Style = _USUAL_STYLE) -> np.ndarray:
     """A new picture, no larger than `max_side`. It is scaled first, so that lines and text stay sharp."""
     frame = shape_of(result.frame.image)
     picture = shrink(result.frame.image, max_side)
@@ -44,7 +53,7 @@ def annotate(result: Result, max_side: Optional[int] = None) -> np.ndarray:
     class_ids = found.class_ids.tolist()
     track_ids = [UNTRACKED] * len(found) if found.track_ids is None else found.track_ids.tolist()
     for box, class_id in zip(boxes, class_ids):
-        _draw_box(picture, box, _bgr(class_id), max(2, label_height // 8))
+        _draw_box(picture, box, _bgr(class_id), style.line_width or max(2, label_height // 8))
     for box, class_id, score, track_id in zip(boxes, class_ids, found.scores.tolist(), track_ids):
         figures = f" {score:.2f}" if track_id == UNTRACKED else f" {score:.2f} #{track_id}"
         label = _label(_drawable(result.names[class_id], class_id), figures, _bgr(class_id), label_height)

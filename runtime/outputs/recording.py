@@ -12,6 +12,7 @@ from typing import Any, Dict, Iterator, NamedTuple, Optional
 
 from fruitjet.core.errors import FruitjetError
 from fruitjet.runtime.frames import Result
+from fruitjet.runtime.outputs.base import Output
 from fruitjet.runtime.outputs.segments import Segment, delete_oldest, stored_files
 
 MIN_BYTES = 4_000_000
@@ -33,8 +34,10 @@ class _Entry(NamedTuple):
     result: Optional[Result]  # None where the picture was dropped
 
 
-class Recorder:
+class Recorder(Output):
     """Writes on its own thread. While it cannot, `problem` says why."""
+
+    name = "record"
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
         if max_bytes < MIN_BYTES:

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from fruitjet.runtime.drawing import annotate
 from fruitjet.runtime.frames import Result
@@ -77,3 +77,23 @@ def delete_oldest(files: List[Tuple[int, Path]], max_bytes: int) -> None:
             break
         path.unlink()
         excess, deleting = excess - size, number
+
+
+class Recording(NamedTuple):
+    """One segment. Either file may be missing: video is deleted first."""
+
+    number: int
+    source_index: int
+    started: str  # ISO 8601, in UTC
+    video: Optional[Path]
+    detections: Optional[Path]
+
+
+def list_recordings(folder: Path) -> List[Recording]:
+    """Newest first, with the segments that are still being written."""
+    found: Dict[Tuple[int, int, str], Dict[str, Path]] = {}
+    for number, path in stored_files(folder) if folder.is_dir() else ():
+        _, _, source, stamp = path.name.partition(".")[0].split("-")
+        started = datetime.strptime(stamp, "%Y%m%dT%H%M%SZ").isoformat() + "+00:00"
+        found.setdefault((number, int(source[6:]), started), {})["".join(path.suffixes)] = path
+    return [Recording(*key, files.get(".mp4"), files.get(".jsonl")) for key, files in sorted(found.items())[::-1]]

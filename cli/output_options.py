@@ -1,0 +1,54 @@
+"""The options for recording, MQTT, collecting and drawing, which `detect` and `serve` share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Dict
+
+import click
+
+from fruitjet.cli.options import choice, together
+
+if TYPE_CHECKING:
+    from fruitjet.runtime.outputs.options import OutputOptions
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+_GIGABYTES = click.FloatRange(0.004, 1e6)
+
+output_options = together(
+    click.option("--record", type=_FOLDER, help="Keep detections and video in this folder, a minute to a file."),
+    click.option("--record-cap", type=_GIGABYTES, default=2.0, help="The most that --record keeps, in GB."),
+    click.option("--mqtt", metavar="ADDRESS", help="Publish to mqtt://USER:PASSWORD@HOST/PREFIX, or mqtts:// for TLS."),
+    click.option(
+        "--mqtt-ca",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="The certificate that signed the broker's.  [default: the system's]",
+    ),
+    click.option("--collect", type=_FOLDER, help="Save frames for labelling in this folder, as a YOLO data set."),
+    click.option("--collect-cap", type=_GIGABYTES, default=1.0, help="The most that --collect saves, in GB."),
+    click.option(
+        "--collect-every",
+        type=click.FloatRange(0, 1e6),
+        default=10.0,
+        help="The fewest seconds between frames that --collect saves from one source.",
+    ),
+    click.option(
+        "--labels",
+        type=choice("auto", "all", "none"),
+        default="auto",
+        help="Which boxes get a label. auto leaves out labels that would hide the picture.",
+    ),
+    click.option("--hide-scores", is_flag=True, help="Leave scores out of the labels."),
+    click.option(
+        "--line-width", type=click.IntRange(1, 100), help="Of a box, in pixels.  [default: suits the picture]"
+    ),
+)
+
+
+def take_output_options(keywords: Dict[str, Any]) -> "OutputOptions":
+    """Removes the values of `output_options` from a command's keywords."""
+    from dataclasses import fields
+
+    from fruitjet.runtime.drawing import Style
+    from fruitjet.runtime.outputs.options import OutputOptions
+
+    keywords["style"] = Style(keywords.pop("labels"), not keywords.pop("hide_scores"), keywords.pop("line_width"))
+    return OutputOptions(**{field.name: keywords.pop(field.name) for field in fields(OutputOptions)})
