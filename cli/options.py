@@ -94,6 +94,12 @@ shape_option = click.option("--shape", type=Dimensions("HEIGHTxWIDTH"), help="Th
 precision_option = click.option(
     "--precision", type=PRECISION, help="[default: the fastest that model and device allow]"
 )
+tile_option = click.option(
+    "--tile",
+    type=click.IntRange(0),
+    metavar="PIXELS",
+    help="Cut large pictures into overlapping tiles with this side; 0 uses them whole.  [default: the model's]",
+)
 
 # Their names are Detector's keywords.
 engine_options = together(backend_option, precision_option, size_option, shape_option)

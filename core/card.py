@@ -8,7 +8,7 @@ from typing import Any, Dict, Iterator, Optional, Tuple
 from fruitjet.core.errors import ModelError
 from fruitjet.core.letterbox import Shape
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 added `tile`
 CARD_KEY = "fruitjet"
 INPUT = "images"
 OUTPUTS = ("boxes", "scores")
@@ -28,9 +28,11 @@ class ModelCard:
     trained_size: Optional[int] = None
     fixed_shape: Optional[Shape] = None  # set where the graph accepts no other input
     accuracy: Optional[Dict[str, Any]] = None
+    tile: Optional[int] = None  # the side, in a photo's pixels, of the tiles that it was trained on and runs on
 
     def to_json(self) -> Dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **vars(self)}
+        # A reader of format 1 would run a tiled model on whole photos, so only such a model is closed to it.
+        return {"format_version": FORMAT_VERSION if self.tile else 1, **vars(self)}
 
     @classmethod
     def from_json(cls, stored: Dict[str, Any]) -> "ModelCard":

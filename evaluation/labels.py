@@ -23,6 +23,11 @@ class Labels:
         unmarked = np.zeros(len(detections), bool)
         return cls(detections.boxes.astype(np.float64), detections.class_ids, unmarked, unmarked)
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """The square root of each box's area."""
+        return np.sqrt((self.boxes[:, 2:] - self.boxes[:, :2]).prod(axis=1))
+
     def __len__(self) -> int:
         return len(self.class_ids)
 
