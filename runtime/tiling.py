@@ -12,8 +12,9 @@ import numpy as np
 
 from fruitjet.core.detections import Detections
 from fruitjet.core.errors import FruitjetError, TooLargeError
-from fruitjet.core.letterbox import Letterbox, Shape, shape_of
+from fruitjet.core.letterbox import Letterbox, Shape
 from fruitjet.core.nms import suppress
+from fruitjet.core.pixels import Pixels
 from fruitjet.runtime.frames import Frame, Result, StageTimes
 
 MIN_TILE = 64
@@ -82,20 +83,29 @@ def submit_tiles(frame: Frame, tile: int, submit: Callable[[Frame], "Future[Resu
 
     The result's stage times are sums over the tiles.
     """
-    places = windows(shape_of(frame.image), tile)
+    places = windows(frame.shape, tile)
     if len(places) == 1:
         return submit(frame)
-    parts = [*(submit(Frame(place.crop(frame.image))) for place in places), submit(frame)]
+    pixels = frame.pixels if frame.pixels.shape == frame.shape else Pixels.of(frame.image)
+    parts = [*(submit(Frame(_cut(pixels, place))) for place in places), submit(frame)]
     return _when_all(parts, lambda results: _combine(results, places, iou))
 
 
 def _spans(side: int, tile: int) -> List[Tuple[int, int]]:
-    """The fewest tiles that overlap enough, spread evenly."""
+    """The fewest tiles that overlap enough, spread evenly. They start on even pixels, as NV12's colour samples do."""
     if side <= tile:
         return [(0, side)]
     steps = math.ceil((side - tile) / (tile * (1 - OVERLAP)))
-    starts = ((side - tile) * step // steps for step in range(steps + 1))
-    return [(start, start + tile) for start in starts]
+    starts = [(side - tile) * step // steps // 2 * 2 for step in range(steps)]
+    return [(start, start + tile) for start in (*starts, side - tile)]
+
+
+def _cut(pixels: Pixels, place: Window) -> Pixels:
+    """A view, with no copy. NV12's second plane has half the resolution."""
+    first, *chroma = pixels.planes
+    left, top, right, bottom = place
+    halved = Window(left // 2, top // 2, left // 2 + (right - left + 1) // 2, top // 2 + (bottom - top + 1) // 2)
+    return Pixels((place.crop(first), *map(halved.crop, chroma)), pixels.colorimetry)
 
 
 def _when_all(parts: List["Future[Result]"], combine: Callable[[List[Result]], Result]) -> "Future[Result]":

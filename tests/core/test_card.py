@@ -51,7 +51,7 @@ def test_another_tools_file_has_no_card(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(json.dumps({**FORMAT_1, "format_version": 2}), "Upgrade"), ("{", "damaged"), ("[]", "damaged")],
+    [(json.dumps({**FORMAT_1, "format_version": 3}), "Upgrade"), ("{", "damaged"), ("[]", "damaged")],
 )
 def test_an_unreadable_card_is_explained(tmp_path, text, message):
     with pytest.raises(ModelError, match=message):
