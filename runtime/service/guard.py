@@ -1,7 +1,9 @@
 """Checks every request before any work is done for it."""
 
+import asyncio
 import hmac
 import re
+import time
 from typing import Optional
 
 from starlette.datastructures import Headers, QueryParams
@@ -10,11 +12,18 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fruitjet.runtime.service.access import is_loopback
+from fruitjet.runtime.service.page import refusal_page
 from fruitjet.runtime.service.replies import refusal
 
 MAX_PICTURE_BYTES = 32 * 2**20
 MAX_OTHER_BYTES = 64 * 2**10
 
+_BODY_WITHIN_S = 30
+_OPEN_IT_UP = "To reach it from another device, start it with `--host 0.0.0.0`."
+_GET_THE_ADDRESS = (
+    "Scan the board's QR code, or ask whoever set it up for the whole address. "
+    "To print both, run `fruitjet address` on the board."
+)
 _HOST = re.compile(r"(?:\[(?P<ipv6>[^]]+)\]|(?P<name>[^:]+))(?::\d+)?")
 _SAFE_HEADERS = [
     (b"cache-control", b"no-store"),
@@ -31,47 +40,66 @@ class Guard:
         self._token = token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        limit = MAX_PICTURE_BYTES if scope["path"] == "/api/detect" else MAX_OTHER_BYTES
-        received = 0
-
-        async def receive_within_limit() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > limit:  # a chunked body states no length
-                raise HTTPException(413, _too_large(limit))
-            return message
-
         async def send_safely(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_SAFE_HEADERS]
             await send(message)
 
-        answer = self._objection(scope, limit) or self._app
-        await answer(scope, receive_within_limit, send_safely)
-
-    def _objection(self, scope: Scope, limit: int) -> Optional[Response]:
         headers = Headers(scope=scope)
-        host = headers.get("host", "")
+        limit = MAX_PICTURE_BYTES if scope["path"] == "/api/detect" else MAX_OTHER_BYTES
+        objection = self._stranger(scope, headers) or _bad_request(scope, headers, limit)
+        await (objection or self._app)(scope, _limited(receive, limit), send_safely)
+
+    def _stranger(self, scope: Scope, headers: Headers) -> Optional[Response]:
         if self._token is None:
-            named = _HOST.fullmatch(host)
-            if not named or not is_loopback(named.group("ipv6") or named.group("name")):
-                return refusal(403, "This service answers only to localhost. To open it up, give --host 0.0.0.0.")
-        elif scope["path"] != "/health" and not _has_token(scope, headers, self._token):
-            detail = "This needs the token. Run `fruitjet address` on the board and open the address that it prints."
-            return refusal(401, detail, {"WWW-Authenticate": "Bearer"})
-        origin = headers.get("origin")
-        if scope["method"] not in ("GET", "HEAD") and origin not in (None, f"http://{host}", f"https://{host}"):
-            return refusal(403, "A page from another site may not change this service or send it pictures.")
-        if int(headers.get("content-length", 0)) > limit:
-            return refusal(413, _too_large(limit))
-        return None
+            named = _HOST.fullmatch(headers.get("host", ""))
+            if named and is_loopback(named.group("ipv6") or named.group("name")):
+                return None
+            return _turn_away(headers, 403, "This service answers only to localhost.", _OPEN_IT_UP)
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        given = bearer.strip() if scheme.lower() == "bearer" else QueryParams(scope["query_string"]).get("token", "")
+        if scope["path"] == "/health" or hmac.compare_digest(given.encode(), self._token.encode()):
+            return None
+        cause = (
+            "The token in this address is wrong or out of date." if given else "The token is missing from this address."
+        )
+        response = _turn_away(headers, 401, cause, _GET_THE_ADDRESS)
+        response.headers["WWW-Authenticate"] = "Bearer"
+        return response
 
 
-def _has_token(scope: Scope, headers: Headers, token: str) -> bool:
-    scheme, _, bearer = headers.get("authorization", "").partition(" ")
-    given = bearer.strip() if scheme.lower() == "bearer" else QueryParams(scope["query_string"]).get("token", "")
-    return hmac.compare_digest(given.encode(), token.encode())
+def _turn_away(headers: Headers, status: int, cause: str, remedy: str) -> Response:
+    is_browser = "text/html" in headers.get("accept", "")
+    return refusal_page(status, cause, remedy) if is_browser else refusal(status, f"{cause} {remedy}")
+
+
+def _bad_request(scope: Scope, headers: Headers, limit: int) -> Optional[Response]:
+    host, origin = headers.get("host", ""), headers.get("origin")
+    if scope["method"] not in ("GET", "HEAD") and origin not in (None, f"http://{host}", f"https://{host}"):
+        return refusal(403, "A page from another site may not change this service or send it pictures.")
+    if int(headers.get("content-length", 0)) > limit:
+        return refusal(413, _too_large(limit))
+    return None
+
+
+def _limited(receive: Receive, limit: int) -> Receive:
+    """Holds a request's body to a size and a deadline."""
+    deadline, received, has_ended = time.monotonic() + _BODY_WITHIN_S, 0, False
+
+    async def receive_within_limits() -> Message:
+        nonlocal received, has_ended
+        if has_ended:  # a stream now waits for its viewer to leave
+            return await receive()
+        try:
+            message = await asyncio.wait_for(receive(), deadline - time.monotonic())
+        except asyncio.TimeoutError as error:
+            raise HTTPException(408, f"The request body did not arrive within {_BODY_WITHIN_S} s.") from error
+        received, has_ended = received + len(message.get("body", b"")), not message.get("more_body")
+        if received > limit:  # a chunked body states no length
+            raise HTTPException(413, _too_large(limit))
+        return message
+
+    return receive_within_limits
 
 
 def _too_large(limit: int) -> str:

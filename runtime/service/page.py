@@ -1,7 +1,9 @@
-"""The live page, as one document: it needs no second request, and so no cookie for the token."""
+"""The pages, each as one document: it needs no second request, and so no cookie for the token."""
 
 import base64
 import hashlib
+import html
+import re
 from pathlib import Path
 
 from starlette.responses import HTMLResponse
@@ -11,15 +13,24 @@ _SCRIPTS = ("api.js", "video.js", "readings.js", "controls.js")
 
 
 def page() -> HTMLResponse:
+    return _document(_read("page.html"), "\n".join(map(_read, _SCRIPTS)))
+
+
+def refusal_page(status: int, cause: str, remedy: str) -> HTMLResponse:
+    """Backticks in `remedy` mark a command."""
+    remedy = re.sub("`(.+?)`", r"<code>\1</code>", html.escape(remedy))
+    return _document(_read("refusal.html").format(cause=html.escape(cause), remedy=remedy), "", status)
+
+
+def _document(markup: str, script: str, status: int = 200) -> HTMLResponse:
     style = _read("page.css")
-    script = "\n".join(_read(name) for name in _SCRIPTS)
-    html = _read("page.html").replace("<style></style>", f"<style>{style}</style>")
-    html = html.replace("<script></script>", f'<script type="module">{script}</script>')
+    markup = markup.replace("<style></style>", f"<style>{style}</style>")
+    markup = markup.replace("<script></script>", f'<script type="module">{script}</script>')
     policy = (
         f"default-src 'none'; script-src {_source(script)}; style-src {_source(style)}; connect-src 'self'; "
-        "img-src blob: data:; base-uri 'none'; frame-ancestors 'none'"
+        "img-src blob: data:; media-src 'self'; base-uri 'none'; frame-ancestors 'none'"
     )
-    return HTMLResponse(html, headers={"Content-Security-Policy": policy})
+    return HTMLResponse(markup, status, {"Content-Security-Policy": policy})
 
 
 def _read(name: str) -> str:

@@ -44,11 +44,13 @@ class Server(threading.Thread):
         import uvicorn
 
         from fruitjet.runtime.service.app import create_app
+        from fruitjet.runtime.service.connections import Connection
 
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
         config = uvicorn.Config(
             create_app(self._state, self._token),
+            http=Connection,
             ws="none",
             lifespan="off",
             log_config=None,

@@ -1,12 +1,17 @@
-"""A cap on how many requests of one kind are under way."""
+"""Limits on what clients may take from detection. Both are for the event loop's thread only."""
 
+import time
 from typing import Any
 
 from starlette.exceptions import HTTPException
 
+_CPU_SHARE = 0.08  # of one core
+_BURST_S = 0.1
+_LONGEST_DELAY_S = 0.3
+
 
 class Slots:
-    """For the event loop's thread only."""
+    """A cap on how many requests of one kind are under way."""
 
     def __init__(self, limit: int, what: str) -> None:
         self.used = 0
@@ -20,3 +25,17 @@ class Slots:
 
     def __exit__(self, *exception: Any) -> None:
         self.used -= 1
+
+
+class CpuBudget:
+    """Keeps this thread to a share of a core. With many pages open, each gets fewer pictures, and detection goes on."""
+
+    def __init__(self) -> None:
+        self._used = self._resume = 0.0
+
+    def delay(self) -> float:
+        """The seconds to wait, to pay for the work done so far."""
+        now, used = time.monotonic(), time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
+        resume = max(self._resume, now - _BURST_S) + (used - self._used) / _CPU_SHARE
+        self._used, self._resume = used, min(resume, now + _LONGEST_DELAY_S)
+        return max(0.0, self._resume - now)

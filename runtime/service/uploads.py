@@ -1,19 +1,22 @@
 """Detection on pictures that clients send, beside the live sources."""
 
 import asyncio
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any, Dict
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
+from fruitjet.core.errors import UnavailableError
 from fruitjet.core.images import decode_image
-from fruitjet.runtime.frames import Frame, Result
+from fruitjet.runtime.frames import Frame
 from fruitjet.runtime.live.pipeline import Pipeline
 from fruitjet.runtime.service.slots import Slots
 
 MAX_UPLOADS = 4
-MAX_PIXELS = 51_000_000  # a 50-megapixel phone photo; decoding it takes a quarter of a 2 GB Nano
-_RECEIVE_WITHIN_S = 30
+MAX_PIXELS = 51_000_000  # a 50-megapixel phone photo
+_IN_MEMORY_BYTES = 4 * 2**20  # a larger body waits in a temporary file
 
 
 class Uploads:
@@ -24,15 +27,20 @@ class Uploads:
         self._slots = Slots(MAX_UPLOADS, "pictures waiting")
         self._worker = ThreadPoolExecutor(1, "fruitjet-uploads")
 
-    async def detect(self, request: Request) -> Result:
+    async def detect(self, request: Request) -> Dict[str, Any]:
+        """The result as JSON, which unlike a `Result` does not keep the pixels in memory."""
         if request.headers.get("content-type", "").startswith("multipart/"):
             raise HTTPException(400, "Send the picture itself as the body, as in: curl --data-binary @photo.jpg")
-        with self._slots:
+        with self._slots, tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as body:
             try:
-                body = await asyncio.wait_for(request.body(), _RECEIVE_WITHIN_S)
-            except (asyncio.TimeoutError, ClientDisconnect) as error:
-                raise HTTPException(408, f"The picture did not arrive within {_RECEIVE_WITHIN_S} s.") from error
+                async for chunk in request.stream():
+                    body.write(chunk)
+            except ClientDisconnect as error:
+                raise HTTPException(408, "The connection closed before the whole picture arrived.") from error
+            except OSError as error:
+                raise UnavailableError(f"Cannot hold the picture in a temporary file: {error.strerror}.") from error
             return await asyncio.wrap_future(self._worker.submit(self._detect, body))
 
-    def _detect(self, body: bytes) -> Result:
-        return self._pipeline.submit(Frame(decode_image(body, MAX_PIXELS), "upload")).result()
+    def _detect(self, body: IO[bytes]) -> Dict[str, Any]:
+        body.seek(0)
+        return self._pipeline.submit(Frame(decode_image(body.read(), MAX_PIXELS), "upload")).result().to_json()

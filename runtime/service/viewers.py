@@ -2,32 +2,24 @@
 
 import asyncio
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, AsyncIterator, Callable, Dict, Set, Tuple
+from typing import AsyncIterator, Callable, Dict, Set, Tuple
 
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from fruitjet.core.errors import UnavailableError
-from fruitjet.runtime.drawing import annotate, encode_jpeg, shrink
+from fruitjet.runtime.drawing import Style
 from fruitjet.runtime.frames import Result
 from fruitjet.runtime.live.channel import Channel, Published
 from fruitjet.runtime.live.pipeline import Pipeline
-from fruitjet.runtime.service.replies import to_bytes
-from fruitjet.runtime.service.slots import Slots
+from fruitjet.runtime.service import encodings
+from fruitjet.runtime.service.slots import CpuBudget, Slots
 
 MAX_VIEWERS = 32
-STREAM_SIDE = 960  # sharp on a phone, and light on a hotspot
 _PATIENCE_S = 1.0
-_BOUNDARY = uuid.uuid4().hex
 
-Render = Callable[[Result], bytes]
-
-
-def result_json(result: Result) -> Dict[str, Any]:
-    captured_at = time.time() - (time.monotonic() - result.frame.captured)
-    return {**result.to_json(), "captured_at": round(captured_at, 3)}
+Encode = Callable[[Result], bytes]
 
 
 def fresh(channel: Channel) -> Published:
@@ -39,44 +31,58 @@ def fresh(channel: Channel) -> Published:
 
 
 class Viewers:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self.slots = Slots(MAX_VIEWERS, "viewers")
-        self.encoded = 0
-        self._waiting: Dict[Channel, Set[asyncio.Future]] = {channel: set() for channel in pipeline.channels}
+    def __init__(self, pipeline: Pipeline, style: Style = Style()) -> None:  # noqa: B008
+        self._streams = Slots(MAX_VIEWERS, "viewers")
+        self._pictures = Slots(MAX_VIEWERS, "viewers")  # apart, so that streams left open cannot freeze the page
+        self._budget = CpuBudget()
+        self._annotated = encodings.Annotated(style)
         self._channels = pipeline.channels
-        self._rendered: Dict[Tuple[Channel, Render], Tuple[int, asyncio.Future]] = {}
+        self._waiting: Dict[Channel, Set[asyncio.Future]] = {channel: set() for channel in pipeline.channels}
+        self._encodings: Dict[Tuple[Channel, Encode], Tuple[int, float, asyncio.Future]] = {}
         self._encoder = ThreadPoolExecutor(1, "fruitjet-encoder")
+        self._pictures_encoded = 0
         pipeline.listeners.append(self._on_result)
+
+    def stats(self) -> Dict[str, int]:
+        return {"viewers": self._streams.used + self._pictures.used, "pictures_encoded": self._pictures_encoded}
 
     async def snapshot(self, channel: Channel) -> Response:
         fresh(channel)
-        with self.slots:
-            _, picture = await self._render(channel, _snapshot)
+        with self._pictures:
+            _, _, picture = await self._encode(channel, self._annotated.snapshot)
         return Response(picture, media_type="image/jpeg")
 
-    async def frame(self, channel: Channel, after: int) -> Response:
-        with self.slots:
+    async def frame(self, channel: Channel, after: int, side: int = 960) -> Response:
+        asked = time.monotonic()
+        with self._pictures:
+            await asyncio.sleep(self._budget.delay())
             if not await self._has_news(channel, after):
                 fresh(channel)
                 return Response(status_code=204)
-            sequence, form = await self._render(channel, _form)
-        media_type = f"multipart/form-data; boundary={_BOUNDARY}"
-        return Response(form, media_type=media_type, headers={"X-Sequence": str(sequence)})
+            sequence, captured, form = await self._encode(channel, encodings.Form.fitting(side))
+        now = time.monotonic()
+        # With these two times a client can tell the picture's age and the link's speed, whatever its clock says.
+        headers = {"X-Sequence": str(sequence), "X-Age": f"{now - captured:.3f}", "X-Waited": f"{now - asked:.3f}"}
+        return Response(form, media_type=encodings.FORM_TYPE, headers=headers)
 
-    def pictures(self, channel: Channel) -> Response:
-        parts = self._follow(channel, _stream_part, f"--{_BOUNDARY}\r\n".encode(), idle=b"")
-        return _Stream(parts, f"multipart/x-mixed-replace; boundary={_BOUNDARY}", self.slots)
+    def stream(self, channel: Channel) -> Response:
+        parts = self._follow(channel, self._annotated.stream_part, encodings.STREAM_OPENING, idle=b"")
+        return _Stream(parts, encodings.STREAM_TYPE, self._streams)
 
     def events(self, channel: Channel) -> Response:
-        parts = self._follow(channel, _event, b"retry: 1000\n\n", idle=b": waiting\n\n")
-        return _Stream(parts, "text/event-stream", self.slots)
+        parts = self._follow(channel, encodings.event, b"retry: 1000\n\n", idle=b": waiting\n\n")
+        return _Stream(parts, "text/event-stream", self._streams)
 
-    async def _follow(self, channel: Channel, render: Render, opening: bytes, idle: bytes) -> AsyncIterator[bytes]:
+    pictures = stream
+    encoded = property(lambda self: self._pictures_encoded)
+    slots = property(lambda self: self._streams)
+
+    async def _follow(self, channel: Channel, encode: Encode, opening: bytes, idle: bytes) -> AsyncIterator[bytes]:
         yield opening
         seen = 0
         while True:
             if await self._has_news(channel, seen):
-                seen, part = await self._render(channel, render)
+                seen, _, part = await self._encode(channel, encode)
                 yield part
             else:
                 yield idle
@@ -97,16 +103,16 @@ class Viewers:
         if waiting:
             self._loop.call_soon_threadsafe(_wake, waiting)
 
-    async def _render(self, channel: Channel, render: Render) -> Tuple[int, bytes]:
-        """The newest result in one form, made once for all viewers. One that is being made is joined, not queued on."""
-        sequence, rendering = self._rendered.get((channel, render), (0, None))
-        if rendering is None or (rendering.done() and sequence != channel.frames):
+    async def _encode(self, channel: Channel, encode: Encode) -> Tuple[int, float, bytes]:
+        """The newest result's sequence number, capture time and bytes. Viewers share one encoding of it."""
+        sequence, captured, encoding = self._encodings.get((channel, encode), (0, 0.0, None))
+        if encoding is None or (encoding.done() and sequence != channel.frames):
             assert channel.newest is not None
             sequence, result = channel.newest
-            rendering = asyncio.wrap_future(self._encoder.submit(render, result))
-            self._rendered[channel, render] = sequence, rendering
-            self.encoded += render is not _event
-        return sequence, await asyncio.shield(rendering)
+            captured, encoding = result.frame.captured, asyncio.wrap_future(self._encoder.submit(encode, result))
+            self._encodings[channel, encode] = sequence, captured, encoding
+            self._pictures_encoded += encode is not encodings.event
+        return sequence, captured, await asyncio.shield(encoding)
 
 
 class _Stream(StreamingResponse):
@@ -126,29 +132,5 @@ def _wake(waiting: Set[asyncio.Future]) -> None:
         waiting.pop().set_result(None)
 
 
-def _snapshot(result: Result) -> bytes:
-    return encode_jpeg(annotate(result))
-
-
-def _event(result: Result) -> bytes:
-    return b"data: %b\n\n" % to_bytes(result_json(result))
-
-
-def _stream_part(result: Result) -> bytes:
-    picture = encode_jpeg(annotate(result, STREAM_SIDE))
-    # The boundary follows the picture, because a browser shows a part only once it has ended.
-    layout = b"Content-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n--%b\r\n"
-    return layout % (len(picture), picture, _BOUNDARY.encode())
-
-
-def _form(result: Result) -> bytes:
-    """A plain picture with its own boxes, for a page to draw in its own fonts."""
-    opening = f"--{_BOUNDARY}\r\nContent-Disposition: form-data; name=".encode()
-    return b"".join(
-        (
-            opening + b'"result"\r\n\r\n' + to_bytes(result_json(result)) + b"\r\n",
-            opening + b'"picture"; filename="frame.jpg"\r\nContent-Type: image/jpeg\r\n\r\n',
-            encode_jpeg(shrink(result.frame.image, STREAM_SIDE)),
-            f"\r\n--{_BOUNDARY}--\r\n".encode(),
-        )
-    )
+def result_json(result: Result) -> object:
+    return result if isinstance(result, dict) else result.to_json()
