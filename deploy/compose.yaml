@@ -1,14 +1,15 @@
 # SOURCE=csi:0 docker compose -f deploy/compose.yaml up --detach --build
-version: "2.3" # the Nano's docker-compose needs this line for `runtime`
+# Docker's default runtime must be nvidia, because Ubuntu 18.04's docker-compose 1.17.1 has no `runtime` key.
+version: "2.3"
 services:
   fruitjet:
     image: fruitjet
     build:
       context: ..
       dockerfile: Dockerfile.l4t
-      args: [BASE] # from the environment, where it is set
+      args:
+        BASE: "${BASE:-nvcr.io/nvidia/l4t-base:r32.7.1}"
     command: ["serve", "${MODEL:-strawberry}", "${SOURCE:-usb:0}", "--host", "0.0.0.0"]
-    runtime: nvidia
     network_mode: host # so that the printed address is the board's
     init: true
     restart: unless-stopped

@@ -3,11 +3,16 @@
 
 CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-SYSTEM_PACKAGES=(g++ python3-dev python3-venv gstreamer1.0-plugins-{base,good,bad})
+SYSTEM_PACKAGES=(g++ python3-dev python3-venv gstreamer1.0-tools gstreamer1.0-plugins-{base,good,bad,ugly})
 
 fail() {
     echo "Error: $*" >&2
     exit 1
+}
+
+# `fruitjet deploy` shows lines of this form as progress.
+step() {
+    echo "==> $*"
 }
 
 # Sets PINS, PYTHON_VERSION and GLIBC_MINOR for a JetPack's major version.
@@ -57,6 +62,35 @@ install_pins() {
     "$venv/bin/python" -m pip install --disable-pip-version-check --no-deps \
         "$(pin_of pip)" "$(pin_of setuptools)" "$(pin_of wheel)"
     pip_pinned "$venv" install --requirement <(grep -v '^pycuda==' "$PINS")
+    mend_onnxruntime "$venv/lib/python$PYTHON_VERSION/site-packages"
+}
+
+# Several power modes take cores offline. ONNX Runtime before 1.27 lists every core that is present, sizes a table for
+# fewer, and writes past its end (cpuid_info.cc), which aborts the first session. This makes it list the cores that are
+# online instead. The two paths take the same number of bytes, so nothing else in the library moves.
+mend_onnxruntime() {
+    local cpu=/sys/devices/system/cpu library
+    for library in "$1"/onnxruntime/capi/onnxruntime_pybind11_state*.so; do
+        if grep --quiet --fixed-strings $cpu/present "$library"; then
+            LC_ALL=C sed --in-place "s,$cpu/present,$cpu/online\x00," "$library"
+        fi
+    done
+}
+
+# Prints the folder or file of a package that the given Python has, without importing it.
+find_package() {
+    "$1" -I - "$2" 2>/dev/null <<'PYTHON'
+import sys
+from importlib.util import find_spec
+
+spec = find_spec(sys.argv[1])
+print(spec.submodule_search_locations[0] if spec.submodule_search_locations else spec.origin)
+PYTHON
+}
+
+# JetPack's packages are linked in one at a time, so that the others, such as an old numpy, stay out of sight.
+link_package() {
+    ln --symbolic --force "$2" "$1/lib/python$PYTHON_VERSION/site-packages/"
 }
 
 # Builds from source against the CUDA toolkit in the given folder.
@@ -64,7 +98,7 @@ install_pycuda() (
     local venv=$1 cuda=$2 pin
     pin=$(pin_of pycuda)
     [[ -d $venv/lib/python$PYTHON_VERSION/site-packages/${pin/==/-}.dist-info ]] && return
-    echo "Building $pin, which takes several minutes."
+    step "Building $pin, which takes several minutes"
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     export PATH=$cuda/bin:$PATH
@@ -79,14 +113,12 @@ install_dependencies() {
     local venv=$1 python=/usr/bin/python$PYTHON_VERSION cuda=/usr/local/cuda tensorrt
     [[ -x $python ]] || fail "JetPack's own Python, $python, is missing."
     [[ -x $cuda/bin/nvcc && -f $cuda/include/cuda.h ]] || fail "The CUDA toolkit is not in $cuda. $NVIDIA_ADVICE"
-    # Found but not imported: an image is built with no GPU driver.
-    tensorrt=$("$python" -Ic 'from importlib.util import find_spec; print(find_spec("tensorrt").origin)' 2>/dev/null) ||
-        fail "TensorRT is not installed for $python. $NVIDIA_ADVICE"
+    # It is not imported, because an image is built with no GPU driver.
+    tensorrt=$(find_package "$python" tensorrt) || fail "TensorRT is not installed for $python. $NVIDIA_ADVICE"
     install_system_packages
     install_pins "$python" "$venv"
     install_pycuda "$venv" "$cuda"
-    # TensorRT alone is linked in: JetPack's other packages, such as an old numpy and protobuf, stay out of sight.
-    ln --symbolic --force "$(dirname "$tensorrt")" "$venv/lib/python$PYTHON_VERSION/site-packages/"
+    link_package "$venv" "$tensorrt"
 }
 
 # Copies what the package is built from. A build in the checkout would leave files there, and reuse stale ones.

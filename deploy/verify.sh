@@ -19,14 +19,14 @@ make_venv() {
     install_pins "$1-python/bin/python" "$1"
 }
 
-# Every pin has an aarch64 wheel, but for PyCUDA and two of pure Python, which check_pycuda builds.
+# Every pin has an aarch64 wheel, but for PyCUDA and three of pure Python, which check_pycuda builds.
 check_wheels() {
     local jetpack unexpected
     for jetpack in 4 5 6 7; do
         select_jetpack $jetpack
         download_pins aarch64 "$WORK/wheels-$jetpack"
         unexpected=$(find "$WORK/wheels-$jetpack" -type f ! -name '*.whl' \
-            ! -name 'pycuda-*' ! -name 'contextvars-*' ! -name 'pytools-*')
+            ! -name 'pycuda-*' ! -name 'contextvars-*' ! -name 'pytools-*' ! -name 'paho-mqtt-*')
         [[ -z $unexpected ]] || fail "There is no aarch64 wheel for $unexpected"
         echo "JetPack $jetpack: all $(grep --count == "$PINS") pins can be had for aarch64 and glibc 2.$GLIBC_MINOR."
     done

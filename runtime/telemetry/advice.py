@@ -15,23 +15,22 @@ _SMOOTH_FPS = 14  # just under the 15 that many cameras give
 def explain_rate(
     readings: Readings, engine: EngineInfo, fps: Optional[float], source_fps: Optional[float]
 ) -> List[str]:
-    """Plain sentences, each with its remedy; none when all is well."""
+    """Each reason with its remedy. A command stands in a sentence of its own, which the page leaves out."""
     reasons = [*engine.fallbacks, *_heat(readings)]  # worth knowing even while the rate holds
     if fps and source_fps and fps >= _KEEPING_UP * source_fps:
         if source_fps < _SMOOTH_FPS:
             reasons.append(
                 f"The camera or video itself gives only {source_fps:.3g} frames a second. "
-                "For a camera, add light, or ask for a smaller --camera-size or a higher --camera-fps."
+                "For a camera, add light. A smaller --camera-size or a higher --camera-fps may also help."
             )
         return reasons
     reasons += _power_mode(readings)
-    if engine.backend != "cpu" and not _heat(readings):  # a hot GPU's clock is low for that reason
+    if engine.on_gpu and not _heat(readings):  # a hot GPU's clock is low for that reason
         reasons += _clock(readings)
     if not reasons and fps and source_fps and fps < _SMOOTH_FPS:
-        device = "CPU" if engine.backend == "cpu" else "GPU"
         reasons.append(
-            f"Detection on this {device} handles {fps:.3g} of {source_fps:.3g} frames a second. "
-            "Use a smaller --size or a smaller model."
+            f"Detection on this {engine.processor} handles {fps:.3g} of {source_fps:.3g} frames a second. "
+            "Use a smaller model. A smaller --size also helps."
         )
     return reasons
 
@@ -58,5 +57,5 @@ def _clock(readings: Readings) -> List[str]:
         return []
     return [
         f"The GPU is busy, yet runs at {clock:.0f} of {highest:.0f} MHz. "
-        "Check the power supply; on a Jetson, run: sudo jetson_clocks"
+        "Check the power supply. On a Jetson, run: sudo jetson_clocks"
     ]

@@ -1,5 +1,6 @@
 """Keeps the newest readings at hand, so that nobody who asks waits for a sensor."""
 
+import itertools
 import threading
 from pathlib import Path
 from typing import Optional
@@ -11,6 +12,7 @@ from fruitjet.runtime.telemetry.readings import Readings
 from fruitjet.runtime.telemetry.sysfs import Sensors
 
 _READ_EVERY_S = 1.0
+_SEARCH_EVERY = 3  # readings, for as long as one that a Jetson should give is missing
 _LOADS_PER_READING = 23  # out of step with any camera's rate, or every sample would catch the same part of a frame
 
 
@@ -39,8 +41,11 @@ class Telemetry:
         desktop_gpu = None if sensors.is_jetson else Nvml.open()
         service = None
         load = sensors.gpu_load_percent()
+        turns = itertools.count(1)
         while not self._closing.is_set():
             readings = Readings(gpu_load_percent=load).filled_from(sensors.read())
+            if next(turns) % _SEARCH_EVERY == 0 and _has_gaps(readings):
+                sensors.search()
             readings = readings.filled_from(read_power_mode(self._root))
             if service is None and None in (load, readings.power_watts, readings.power_mode):
                 service = JetsonStats.open(self._root)  # at boot it may start after us
@@ -58,3 +63,8 @@ class Telemetry:
         loads = [sensors.gpu_load_percent() for _ in range(samples) if not self._closing.wait(_READ_EVERY_S / samples)]
         known = [load for load in loads if load is not None]
         return sum(known) / len(known) if known else None
+
+
+def _has_gaps(readings: Readings) -> bool:
+    heat = (readings.gpu_temperature_c, readings.cpu_temperature_c)
+    return None in (readings.gpu_load_percent, readings.gpu_clock_mhz, readings.power_watts, *heat)

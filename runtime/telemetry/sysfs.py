@@ -28,11 +28,16 @@ def _read_number(path: Optional[Path]) -> Optional[int]:
 
 
 class Sensors:
-    """Finds the files once, by name rather than number, since the numbers differ between boards and releases."""
+    """Finds the files by name rather than number, since the numbers differ between boards and releases."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        sys = root / "sys"
+        self._cpu_ticks = self._read_cpu_ticks()
+        self.search()
+
+    def search(self) -> None:
+        """May be called again, because at boot a driver can add its files after the service has started."""
+        sys = self._root / "sys"
         clocks = sorted(sys.glob("class/devfreq/*"))
         self._clock = next((each for each in clocks if read_text(each / "device/of_node/name") in _GPU_NODES), None)
         loads = [self._clock / "device/load"] if self._clock else []
@@ -41,7 +46,6 @@ class Sensors:
         self._gpu_zone = zones.get("gpu-therm") or zones.get("gpu-thermal")
         self._cpu_zone = zones.get("cpu-therm") or zones.get("cpu-thermal") or zones.get("x86_pkg_temp")
         self._rails = _find_rails(sys / "bus/i2c/devices")
-        self._cpu_ticks = self._read_cpu_ticks()
 
     @property
     def is_jetson(self) -> bool:

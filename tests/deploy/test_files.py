@@ -58,7 +58,7 @@ def test_pins_are_exact_and_avoid_releases_that_crash_on_a_jetson(jetpack):
     lines = (DEPLOY / f"pins/jetpack{jetpack}.txt").read_text().splitlines()
     pins = dict(re.fullmatch(r"([\w-]+)==([\d.]+)", line).groups() for line in lines if not line.startswith("#"))
     assert pins["numpy"] != "1.19.5"
-    assert [int(part) for part in pins["onnxruntime"].split(".")] < [1, 21]
+    assert not pins["onnxruntime"].startswith("1.21.")  # it has instructions that the Nano's CPU lacks
 
 
 def test_the_image_is_given_every_folder_of_the_package():

@@ -80,6 +80,16 @@ def test_readings_follow_the_board(tmp_path, monkeypatch):
         assert telemetry.latest().memory_total_mb == 3964
 
 
+@pytest.mark.parametrize("board", EXPECTED)
+def test_sensors_that_appear_after_the_start_are_found(board, tmp_path, monkeypatch):
+    monkeypatch.setattr(sampler, "_READ_EVERY_S", 0.02)
+    boards.Board(tmp_path)
+    with sampling(tmp_path) as telemetry:
+        assert telemetry.latest().gpu_clock_mhz is None
+        board(tmp_path)
+        wait_for(lambda: asdict(telemetry.latest()) == pytest.approx(asdict(EXPECTED[board])))
+
+
 @pytest.mark.parametrize(
     ("names", "current", "faster"),
     [

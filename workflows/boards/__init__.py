@@ -1,0 +1,1 @@
+"""Deploys to boards, reads their state and measures on them, over ssh."""
