@@ -10,26 +10,38 @@ import click
 
 from fruitjet.core.errors import FruitjetError
 
-COMMANDS = (
-    "demo",
-    "export",
-    "quantize",
-    "build",
-    "detect",
-    "serve",
-    "address",
-    "eval",
-    "bench",
-    "inspect",
-    "doctor",
-    "train",
-    "prune",
-    "distill",
-    "compress",
-    "recipe",
-    "sweep",
-    "explain",
-)
+# The summaries are kept here so that --help imports no command.
+GROUPS = {
+    "Detect and count": {
+        "demo": "Serve the bundled strawberry model on a simulated row.",
+        "detect": "Detect objects in a photo, folder, video or camera.",
+        "serve": "Detect live, with a web page and an API.",
+        "address": "Show the service's address, with a QR code for a phone.",
+    },
+    "Prepare a model": {
+        "export": "Convert a checkpoint or an ONNX file to a model file.",
+        "quantize": "Make an INT8 model within an accuracy budget.",
+        "build": "Build, check and cache a TensorRT engine.",
+        "inspect": "Show a model's classes, cost and supported JetPacks.",
+    },
+    "Manage boards": {
+        "doctor": "Check this machine, and say how to fix what is wrong.",
+    },
+    "Measure": {
+        "eval": "Measure a model's accuracy on labelled photos.",
+        "bench": "Measure speed, GPU load, power and memory.",
+        "explain": "Draw a Grad-CAM heat map, or feature maps, for a photo.",
+    },
+    "Train and compress": {
+        "train": "Train or fine-tune a detector.",
+        "prune": "Remove channels to cut a network's FLOPs.",
+        "distill": "Train a student network with a teacher's help.",
+        "compress": "Prune and distil until a measured speed-up is reached.",
+        "recipe": "Run a paper's whole recipe, and tabulate each stage.",
+        "sweep": "Repeat a recipe over combinations of its settings.",
+    },
+}
+COMMANDS = tuple(name for group in GROUPS.values() for name in group)
 
 
 class _Commands(click.Group):
@@ -40,6 +52,12 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> Optional[click.Command]:
         return importlib.import_module(f"fruitjet.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, summaries in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in summaries.items()])
 
     def invoke(self, ctx: click.Context) -> None:
         try:
@@ -56,7 +74,10 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="fruitjet")
 def fruitjet() -> None:
-    """Run PyTorch fruit detectors on a Jetson, or on any CPU."""
+    """Run PyTorch fruit detectors on a Jetson, or on any CPU.
+
+    For a command's options and an example, run: fruitjet COMMAND --help
+    """
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """What holds for all commands."""
 
 import configparser
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +26,13 @@ def test_no_help_imports_pytorch_or_another_slow_package():
     printed = subprocess.check_output([sys.executable, "-c", EVERY_HELP], encoding="utf-8")
     assert printed.count("Usage: fruitjet") == 1 + len(COMMANDS)
     assert printed.splitlines()[-1] == "Imported:"
+
+
+def test_the_help_lists_every_command_under_its_job_with_a_whole_summary():
+    printed = CliRunner().invoke(cli, ["--help"], terminal_width=78).output
+    modules = {path.stem for path in CHECKOUT.glob("cli/*.py") if "@click.command(" in path.read_text(encoding="utf-8")}
+    assert set(re.findall(r"^  (\w+)  +[A-Z].*\w\.$", printed, re.M)) == modules
+    assert re.search(r"^Train and compress:\n  train ", printed, re.M)
 
 
 def test_setup_lists_every_package_folder():
