@@ -3,10 +3,11 @@
 import re
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Dict, Optional, Tuple, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, Dict, Optional, Sequence, Tuple, TypeVar
 
 import click
 
+from fruitjet.cli.output import is_stdout, require_writable
 from fruitjet.core.errors import FruitjetError
 
 if TYPE_CHECKING:
@@ -58,9 +59,31 @@ def output_option(*suffixes: str, text: str) -> Callable[[Any], Any]:
     def check(ctx: click.Context, option: click.Parameter, output: Path) -> Path:
         if output.suffix.lower() not in suffixes:
             raise FruitjetError(f"The output must end in {' or '.join(suffixes)}, and {output} does not.")
+        require_writable(output)
         return output
 
     return click.option("-o", "--output", type=OUTPUT_FILE, required=True, callback=check, help=text)
+
+
+class _ResultFile(click.Path):
+    """A file whose suffix must not promise another format. A name with no suffix, such as -, promises none."""
+
+    def __init__(self, suffixes: Sequence[str]) -> None:
+        super().__init__(dir_okay=False)
+        self._suffixes = suffixes
+
+    def convert(self, value: Any, param: Optional[click.Parameter], ctx: Optional[click.Context]) -> Path:
+        path = Path(value)
+        if path.suffix.lower() not in ("", *self._suffixes):
+            raise FruitjetError(f"{path} would not be a {path.suffix} file. End its name in {' or '.join(self._suffixes)}.")
+        if not is_stdout(path):
+            require_writable(path)
+        return path
+
+
+def file_option(*names: str, suffixes: Sequence[str], text: str, multiple: bool = False) -> Callable[[Any], Any]:
+    """A file for results, which is checked before the command starts its work."""
+    return click.option(*names, type=_ResultFile(suffixes), multiple=multiple, help=text)
 
 
 def needs_extra(extra: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -107,8 +130,12 @@ threshold_options = together(
     click.option("--conf", type=FRACTION, default=0.25, help="Keep boxes that score above this."),
     click.option("--iou", type=FRACTION, default=0.45, help="Drop a box that overlaps a better one by more than this."),
 )
-json_option = click.option("--json", "json_path", type=OUTPUT_FILE, help="Write JSON to this file; - prints it.")
-report_option = click.option("--report", "report_path", type=OUTPUT_FILE, help="Write a page of figures and charts.")
+json_option = file_option(
+    "--json", "json_path", suffixes=(".json", ".jsonl", ".ndjson"), text="Write JSON to this file; - prints it."
+)
+report_option = file_option(
+    "--report", "report_path", suffixes=(".html", ".htm"), text="Write an HTML page of figures and charts."
+)
 capture_options = together(
     click.option("--camera-size", type=Dimensions("WIDTHxHEIGHT"), help="Ask a USB or CSI camera for this size."),
     click.option("--camera-fps", type=click.FloatRange(1, 1000), help="Ask a USB or CSI camera for this rate."),

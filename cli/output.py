@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,17 @@ _LOG_EVERY_S = 10
 
 def is_stdout(path: Optional[Path]) -> bool:
     return str(path) in ("-", "/dev/stdout")
+
+
+def require_writable(output: Path) -> None:
+    """Tries the folder now, so that a long run does not end with nowhere to put its result."""
+    destination = _destination(output)
+    try:
+        if destination.exists() and not destination.is_file():
+            raise FruitjetError(f"Cannot write {output}: it exists and is not an ordinary file. Give a file name.")
+        tempfile.TemporaryFile(dir=str(next(filter(Path.exists, destination.parents)))).close()
+    except OSError as error:
+        raise FruitjetError(f"Cannot write {output}: {error.strerror}.") from error
 
 
 def refuse_overwriting(output: Optional[Path], *inputs: Path) -> None:

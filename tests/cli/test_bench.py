@@ -37,8 +37,8 @@ def test_with_no_source_the_simulated_row_is_used(blob_model):
 
 def test_mistakes_are_found_before_any_measuring(blob_model, data):
     for arguments, reason in (
-        (["--source", data / "a.png", "--report", data / "a.png"], "would replace the input"),
-        (["--source", data, "--data", data, "--json", data / "a.txt"], "would replace the input"),
+        (["--source", data / "a.png", "--report", data / "a.png"], "End its name in"),
+        (["--source", data, "--data", data, "--json", data / "a.txt"], "End its name in"),
         (["--source", "missing.mp4"], "missing.mp4"),
     ):
         errors = fruitjet("bench", blob_model, *arguments, expect=1).stderr

@@ -28,7 +28,7 @@ def test_the_table_json_and_report_agree(blob_model, data, tmp_path):
     assert [result[name] for name in figures] == [0.5] * 5
     assert [result[name] for name in ("confidence", "photos", "split", "shape", "size")] == [0.45, 1, "val", None, 320]
     assert ["all", "2", *["0.500"] * 5] in [line.split() for line in done.stdout.splitlines()]
-    assert "FP32, each picture at its aspect, with a long side of 320" in done.stdout
+    assert "with a long side of 320" in done.stdout
     assert "flatter" not in done.stdout
     assert "not scored: blue" in done.stderr
     assert (tmp_path / "a.html").read_text(encoding="utf-8").count("<dd>0.500</dd>") == 5

@@ -96,4 +96,4 @@ def test_zeroed_weights_are_reported_and_cost_the_same(tmp_path, mask_shape, fil
 def test_mistakes(blob_model, tmp_path):
     (tmp_path / "cut.onnx").write_bytes(blob_model.read_bytes()[:300])
     assert "cut short" in fruitjet("inspect", tmp_path / "cut.onnx", expect=1).stderr
-    assert "would replace" in fruitjet("inspect", blob_model, "--json", blob_model, expect=1).stderr
+    assert "End its name in .json" in fruitjet("inspect", blob_model, "--json", blob_model, expect=1).stderr
