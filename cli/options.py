@@ -75,7 +75,8 @@ class _ResultFile(click.Path):
     def convert(self, value: Any, param: Optional[click.Parameter], ctx: Optional[click.Context]) -> Path:
         path = Path(value)
         if path.suffix.lower() not in ("", *self._suffixes):
-            raise FruitjetError(f"{path} would not be a {path.suffix} file. End its name in {' or '.join(self._suffixes)}.")
+            endings = " or ".join(self._suffixes)
+            raise FruitjetError(f"{path} would not be a {path.suffix} file. End its name in {endings}.")
         if not is_stdout(path):
             require_writable(path)
         return path
