@@ -7,11 +7,16 @@ further transpose. It holds no convolution: that is how engines know to keep it 
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 Level = tuple[Tensor, ...]  # one [batch, channels, height, width] map for each branch
 Dense = tuple[Tensor, Tensor]  # corner boxes [batch, N, 4] in input pixels, and scores [batch, N, classes]
+
+_CENTRE_TO_CORNERS = ((1, 0, 1, 0), (0, 1, 0, 1), (0, 0, 0, 0), (0, 0, 0, 0))
+_SIZE_TO_CORNERS = ((0, 0, 0, 0), (0, 0, 0, 0), (-1, 0, 1, 0), (0, -1, 0, 1))
 
 
 class Head(nn.Module):
@@ -59,12 +64,12 @@ class DistanceHead(Head):
     def _decode_level(self, index: int, *cells: Tensor) -> Dense:
         sides, classes = cells
         stride, bins = self.strides[index], int(sides.shape[3]) // 4
-        outwards = sides.new_tensor([-stride, -stride, stride, stride])
+        outwards = [-stride, -stride, stride, stride]
         if bins == 1:
-            offsets = _rows(sides, 4) * outwards
+            offsets = _rows(sides, 4) * _constant(outwards, sides)
         else:
             # One product takes all four expectations, and gives them their sign and scale.
-            expectation = sides.new_tensor(torch.block_diag(*(outwards[:, None, None] * torch.arange(bins))).T.tolist())
+            expectation = _constant(np.kron(np.diag(outwards), np.arange(bins)[:, None]), sides)
             offsets = _rows(_rows(sides, bins).softmax(2), 4 * bins) @ expectation
         return offsets + _cell_centres(sides, stride, 2), _rows(classes, int(classes.shape[3])).sigmoid()
 
@@ -90,15 +95,14 @@ class AnchorHead(Head):
 
     def _decode_level(self, index: int, *cells: Tensor) -> Dense:
         box, objectness, classes = cells
-        stride, anchors = self.strides[index], self.anchors[index].tolist()
-        count = len(anchors)
+        stride, count = self.strides[index], int(self.anchors.shape[1])
         # With p the sigmoid, the centre moves by (2p - 1) strides and the size is (2p)^2 anchors. As matrices that
         # give the corners of a cell's boxes, these need no slicing.
-        corners = torch.tensor([[1.0, 0, 1, 0], [0, 1, 0, 1], [-1, 0, 1, 0], [0, -1, 0, 1]])
-        moves = torch.block_diag(*[corners * torch.tensor([[2 * stride], [2 * stride], [0], [0]])] * count)
-        sizes = torch.block_diag(*(corners * torch.tensor([[0], [0], [2 * w], [2 * h]]) for w, h in anchors))
+        moves = _constant(2 * stride * np.kron(np.eye(count), _CENTRE_TO_CORNERS), box)
+        sizes = _constant(2 * np.kron(np.eye(count), _SIZE_TO_CORNERS), box)
+        anchors = torch.cat([self.anchors[index]] * 2, 1).reshape(1, -1).to(box.dtype)
         p = _rows(box, 4 * count).sigmoid()
-        boxes = p @ box.new_tensor(moves.tolist()) + p * p @ box.new_tensor(sizes.tolist())
+        boxes = p @ moves + p * p @ (sizes * anchors)
         boxes = boxes + (_cell_centres(box, stride, 2 * count) - stride)
         scores = _rows(objectness, 1).sigmoid()
         class_count = int(classes.shape[3]) // count
@@ -116,6 +120,11 @@ def _last_conv(branch: nn.Module) -> nn.Conv2d:
     return [layer for layer in branch.modules() if isinstance(layer, nn.Conv2d)][-1]
 
 
+def _constant(values: ArrayLike, like: Tensor) -> Tensor:
+    """On the device of `like`. A blocking copy would make the host wait for the GPU at every step."""
+    return torch.tensor(np.asarray(values), dtype=like.dtype, device="cpu").to(like.device, non_blocking=True)
+
+
 def _rows(x: Tensor, length: int) -> Tensor:
     return x.reshape(int(x.shape[0]), -1, length)
 
@@ -123,5 +132,5 @@ def _rows(x: Tensor, length: int) -> Tensor:
 def _cell_centres(cells: Tensor, stride: int, repeats: int) -> Tensor:
     """For each cell of a channels-last map, its centre's x and y in input pixels, `repeats` times over."""
     y, x = ((torch.arange(count, device=cells.device) + 0.5).reshape(-1, 1) for count in cells.shape[1:3])
-    across, down = cells.new_tensor([stride, 0] * repeats), cells.new_tensor([0, stride] * repeats)
+    across, down = _constant([stride, 0] * repeats, cells), _constant([0, stride] * repeats, cells)
     return (x * across + (y * down).unsqueeze(1)).reshape(1, -1, 2 * repeats)

@@ -30,7 +30,7 @@ def grad_cam(network: Network, image: Tensor, layers: Sequence[int], class_ids: 
     _, scores = network.head.decode(network.read_out(maps))
     best = scores[0, :, list(class_ids)].amax(1)
     chosen = [maps[layer] for layer in layers]
-    gradients = torch.autograd.grad(best[best > conf].sum(), chosen, materialize_grads=True)
+    gradients = torch.autograd.grad((best * (best > conf)).sum(), chosen, materialize_grads=True)
     heat = torch.zeros_like(image[:, :1])
     for x, gradient in zip(chosen, gradients, strict=True):
         # A sum where the method has a mean: the picture is the same, and layers of different sizes weigh alike.

@@ -53,6 +53,15 @@ def absorb_space_to_depth(conv: nn.Conv2d, offsets: Sequence[tuple[int, int]]) -
     return wide
 
 
+def with_relu(network: Network) -> Network:
+    """A copy with ReLU in place of every SiLU. It needs training before it is accurate again."""
+    changed = copy.deepcopy(network)
+    for name, layer in list(changed.named_modules(remove_duplicate=False)):
+        if isinstance(layer, nn.SiLU):
+            changed.set_submodule(name, nn.ReLU())
+    return changed
+
+
 def merge_parallel_convs(module: nn.Module) -> None:
     """Replaces every `ParallelConvs` below `module` by the one convolution that it equals in eval mode."""
     for name, child in module.named_children():
