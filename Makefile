@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 FOLDERS := core engines runtime evaluation networks export training workflows cli
 
-.PHONY: test hardware-test lint demo run service-stopped
+.PHONY: test hardware-test lint gpu demo run service-stopped
 
 test: $(VENV)/.tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 $(ARGS)
@@ -16,6 +16,11 @@ lint: $(VENV)/.tests build/links/fruitjet
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# onnxruntime and onnxruntime-gpu write the same files, so the GPU's must come last. PyCUDA compiles with nvcc.
+gpu: $(VENV)/.base
+	PATH="$$PATH:/usr/local/cuda/bin" $(BIN)/pip install -e '.[gpu]'
+	$(BIN)/pip install --force-reinstall --no-deps onnxruntime-gpu
 
 # As typed: make would take a $ in a path or a password for one of its own variables.
 override MODEL := $(value MODEL)

@@ -1,67 +1,95 @@
-"""Turns a static ONNX graph into a TensorRT plan."""
+"""Turns a static ONNX graph into a TensorRT plan.
 
-from pathlib import Path
-from typing import Any, Optional
+Up to version 10, flags tell TensorRT which precisions it may use. TensorRT 11 and TensorRT-RTX are strongly typed: they
+run each layer in the type that the graph gives it.
+"""
+
+from typing import TYPE_CHECKING, Any, Optional
 
 import onnx
-import tensorrt as trt
 
 from fruitjet.core.errors import EngineError
 from fruitjet.core.files import replacing
 from fruitjet.engines.graph import decoding_nodes
 from fruitjet.engines.tensorrt.cache import Entry
-from fruitjet.engines.tensorrt.device import LOGGER, Gpu, start
+from fruitjet.engines.tensorrt.fp16 import with_fp16
+from fruitjet.engines.tensorrt.library import LIBRARY, LOGGER, start, trt
 from fruitjet.engines.tensorrt.rewrites import without_library_calls
 
+if TYPE_CHECKING:  # building needs no PyCUDA
+    from fruitjet.engines.tensorrt.device import Gpu
+
 _MAX_WORKSPACE = 1 << 30
-_LIBRARY_TACTICS = sum(
-    1 << int(source) for source in (trt.TacticSource.CUBLAS, trt.TacticSource.CUBLAS_LT, trt.TacticSource.CUDNN)
-)
 
 
 class UnbuildableError(EngineError):
     """This TensorRT cannot build this graph at this precision for this GPU."""
 
 
-def build_plan(model: onnx.ModelProto, entry: Entry, gpu: Gpu) -> bytes:
+def build_plan(model: onnx.ModelProto, entry: Entry, gpu: "Gpu") -> bytes:
+    build = _build_with_flags if hasattr(trt.BuilderFlag, "FP16") else _build_strongly_typed
+    plan = build(start(trt.Builder), model, entry, gpu)
+    if plan is None:
+        raise LOGGER.failure("TensorRT could not build the engine", UnbuildableError)
+    return plan
+
+
+def _build_strongly_typed(builder: Any, model: onnx.ModelProto, entry: Entry, gpu: "Gpu") -> Optional[bytes]:
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    _parser = _parse(model if entry.key.precision == "fp32" else with_fp16(model), network)
+    return _build_with_timings(builder, network, _new_config(builder, gpu), entry)
+
+
+def _build_with_flags(builder: Any, model: onnx.ModelProto, entry: Entry, gpu: "Gpu") -> Optional[bytes]:
     precision = entry.key.precision
-    builder = start(trt.Builder)
     is_fast = {"int8": builder.platform_has_fast_int8, "fp16": builder.platform_has_fast_fp16, "fp32": True}
     if not is_fast[precision]:
         raise UnbuildableError(f"{gpu.name} has no fast {precision.upper()}.")
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH))
-    parser = trt.OnnxParser(network, LOGGER)  # it owns the weights, so it must outlive the build
-    if not parser.parse(without_library_calls(model).SerializeToString()):
-        reasons = "; ".join(parser.get_error(index).desc() for index in range(parser.num_errors))
-        raise UnbuildableError(f"TensorRT {trt.__version__} cannot read the model ({reasons}).")
+    _parser = _parse(without_library_calls(model), network)
     if precision != "fp32":
         _keep_decoding_in_fp32(network, model.graph)
 
     # An engine that may use cuDNN or cuBLAS loads them at every start, so they are the last resort.
+    libraries = (trt.TacticSource.CUBLAS, trt.TacticSource.CUBLAS_LT, trt.TacticSource.CUDNN)
     defaults = builder.create_builder_config().get_tactic_sources()
-    for tactics in sorted({defaults & ~_LIBRARY_TACTICS, defaults}):
-        config = _configure(builder.create_builder_config(), precision, tactics, gpu)
-        plan = _build_with_timings(builder, network, config, entry.timing_path(tactics))
+    for tactics in sorted({defaults & ~sum(1 << int(library) for library in libraries), defaults}):
+        config = _new_config(builder, gpu)
+        config.set_tactic_sources(tactics)
+        _allow_precision(config, precision)
+        plan = _build_with_timings(builder, network, config, entry)
         if plan is not None:
             return plan
-    raise LOGGER.failure("TensorRT could not build the engine", UnbuildableError)
+    return None
 
 
-def _configure(config: Any, precision: str, tactics: int, gpu: Gpu) -> Any:
+def _parse(model: onnx.ModelProto, network: Any) -> Any:
+    """Fills the network. The parser that it returns owns the weights, so keep it until the build has ended."""
+    parser = trt.OnnxParser(network, LOGGER)
+    if not parser.parse(model.SerializeToString()):
+        reasons = "; ".join(parser.get_error(index).desc() for index in range(parser.num_errors))
+        raise UnbuildableError(f"{LIBRARY} cannot read the model ({reasons}).")
+    return parser
+
+
+def _new_config(builder: Any, gpu: "Gpu") -> Any:
+    config = builder.create_builder_config()
     workspace = min(gpu.memory // 8, _MAX_WORKSPACE)  # a Jetson's GPU shares its memory with everything else
     if hasattr(config, "set_memory_pool_limit"):
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace)
     else:
         config.max_workspace_size = workspace
-    config.set_tactic_sources(tactics)
     config.clear_flag(trt.BuilderFlag.TF32)  # on by default, it rounds FP32 layers as coarsely as FP16
+    return config
+
+
+def _allow_precision(config: Any, precision: str) -> None:
     if precision != "fp32":
         config.set_flag(trt.BuilderFlag.FP16)
         # Under OBEY, one layer with no FP32 kernel would fail the build, and so put the whole model in FP32.
         config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
     if precision == "int8":
         config.set_flag(trt.BuilderFlag.INT8)
-    return config
 
 
 def _keep_decoding_in_fp32(network: Any, graph: onnx.GraphProto) -> None:
@@ -81,7 +109,8 @@ def _keep_decoding_in_fp32(network: Any, graph: onnx.GraphProto) -> None:
                 layer.set_output_type(index, trt.float32)
 
 
-def _build_with_timings(builder: Any, network: Any, config: Any, path: Path) -> Optional[bytes]:
+def _build_with_timings(builder: Any, network: Any, config: Any, entry: Entry) -> Optional[bytes]:
+    path = entry.timing_path(config.get_tactic_sources())
     for stored in (path.read_bytes() if path.exists() else b"", b""):  # start afresh if they are refused
         timings = config.create_timing_cache(stored)
         if timings is not None and config.set_timing_cache(timings, False):

@@ -10,7 +10,7 @@ from fruitjet.core.card import ModelCard
 from fruitjet.core.files import cache_dir, digest, replacing, write_text
 from fruitjet.core.letterbox import Shape
 
-RECIPE = 2  # raise it when a change to the build or the check makes cached engines stale
+BUILD_VERSION = 3  # raise it when a change to the build or the check makes cached engines stale
 
 
 class Key(NamedTuple):
@@ -21,7 +21,7 @@ class Key(NamedTuple):
     gpu: str
 
     def to_json(self) -> Dict[str, Any]:
-        return {**self._asdict(), "shape": list(self.shape), "recipe": RECIPE}
+        return {**self._asdict(), "shape": list(self.shape), "build": BUILD_VERSION}
 
 
 class Verdict(NamedTuple):

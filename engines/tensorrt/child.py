@@ -1,33 +1,27 @@
-"""The process that builds one engine, checks it and fills its cache entry."""
+"""Builds one engine, checks it and fills its cache entry. It runs in a child process."""
 
-import logging
-import os
-import pickle
-import signal
-import sys
-import threading
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
-from typing import Optional
+from typing import Dict, List, Optional
 
 import numpy as np
 import onnx
 
 from fruitjet.core.card import ModelCard
-from fruitjet.core.errors import EngineError, FruitjetError
+from fruitjet.core.errors import EngineError
 from fruitjet.core.files import digest
 from fruitjet.engines.graph import fix_shape
 from fruitjet.engines.int8.model import without_quantization
 from fruitjet.engines.tensorrt.builder import UnbuildableError, build_plan
 from fruitjet.engines.tensorrt.cache import Entry
-from fruitjet.engines.tensorrt.check import MismatchError, check, pictures_to_check
+from fruitjet.engines.tensorrt.check import MismatchError, Outputs, check, pictures_to_check
 from fruitjet.engines.tensorrt.device import cuda_context, find_gpu
 from fruitjet.engines.tensorrt.reference import reference_outputs
 from fruitjet.engines.tensorrt.runner import Runner
 
 
-def fill(entry: Entry, path: Path, card: ModelCard, sample: Optional[np.ndarray]) -> None:
-    """Stores a checked plan, or a failure that would recur. Any other failure is raised, and so is not cached."""
+def fill(entry: Entry, path: Path, card: ModelCard, sample: Optional[np.ndarray]) -> Optional[str]:
+    """Stores a checked plan, or stores and returns a failure that would recur. Any other failure is raised."""
     shape, precision = entry.key.shape, entry.key.precision
     model = onnx.load(str(path))
     if digest(path) != entry.key.model:
@@ -40,36 +34,29 @@ def fill(entry: Entry, path: Path, card: ModelCard, sample: Optional[np.ndarray]
     try:
         with cuda_context():
             plan = build_plan(fix_shape(model, shape), entry, gpu)
+            errors = _check_plan(plan, pictures, expected, precision)
+    except (UnbuildableError, MismatchError) as error:
+        if precision == "fp32":  # with nothing to fall back to, the next start may as well try again
+            entry.discard()
+            raise
+        entry.store_failure(str(error), card)
+        return str(error)
+    entry.store(plan, card, errors)
+    return None
+
+
+def _check_plan(plan: bytes, pictures: List[np.ndarray], expected: List[Outputs], precision: str) -> Dict[str, float]:
+    """A wrong plan fails the same way twice. A GPU that was short of power for a moment does not."""
+    failures = []
+    for _ in range(2):
+        try:
             with closing(Runner(plan)) as runner:
                 errors = check((runner.run(picture)[:2] for picture in pictures), expected, precision)
-    except (UnbuildableError, MismatchError) as error:
-        entry.store_failure(str(error), card)
-    else:
-        entry.store(plan, card, errors)
-
-
-def _die_with_parent() -> None:
-    """The parent holds standard input open, so it ends however the parent does."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
-
-
-def main() -> None:
-    # Ctrl-C is for the parent. Here it would be raised inside the logger, where any exception aborts TensorRT 8.2.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    logging.getLogger("fruitjet").setLevel(logging.DEBUG)
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, Linux ends this and nothing else
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    with os.fdopen(int(sys.argv[1]), "rb") as file:
-        order = pickle.load(file)
-    try:
-        fill(*order)
-    except FruitjetError as error:
-        sys.exit(str(error))
-    os._exit(0)  # the entry is stored, and a crash while CUDA and TensorRT unload must not count as a failed build
-
-
-if __name__ == "__main__":
-    main()
+            break
+        except MismatchError as error:
+            failures.append(str(error))
+    if not failures:
+        return errors
+    if failures == failures[:1] * 2:
+        raise MismatchError(failures[0])
+    raise EngineError(f"{failures[0]} A second run gave other outputs, so check the GPU's power supply.")

@@ -1,13 +1,16 @@
 """Says what is wrong with an installation of TensorRT and PyCUDA, before any module that needs them is imported."""
 
+import importlib
+import importlib.util
 import shutil
 import sys
 from pathlib import Path
-from typing import Optional
+from typing import Any, Optional
 
 from fruitjet.core.errors import EngineError
 
 CUDA_PROGRAMS = "/usr/local/cuda/bin"  # JetPack leaves this off PATH
+_MODULES = ("tensorrt", "tensorrt_rtx")
 _SYSTEM_LIBRARIES = Path("/usr/lib")
 
 
@@ -15,16 +18,23 @@ def find_nvcc() -> Optional[str]:
     return shutil.which("nvcc") or shutil.which("nvcc", path=CUDA_PROGRAMS)
 
 
-def require_tensorrt() -> None:
+def has_tensorrt() -> bool:
+    return any(map(importlib.util.find_spec, _MODULES))
+
+
+def import_tensorrt() -> Any:
+    """TensorRT, or TensorRT-RTX where only that is installed."""
     try:
-        import tensorrt as trt
+        return importlib.import_module(next(filter(importlib.util.find_spec, _MODULES), _MODULES[0]))
     except ImportError as error:
         remedy = _bindings_remedy() if isinstance(error, ModuleNotFoundError) else _library_remedy(error)
         raise EngineError(f"TensorRT does not import ({error}). {remedy}") from error
-    if not hasattr(trt.BuilderFlag, "FP16"):
-        raise EngineError(f"TensorRT {trt.__version__} is too new: it has no FP16 flag. Install 8.2 to 10.")
-    if not hasattr(trt.BuilderFlag, "PREFER_PRECISION_CONSTRAINTS"):
-        raise EngineError(f"TensorRT {trt.__version__} is too old. Install 8.2.1 (JetPack 4.6.1) or later, up to 10.")
+
+
+def require_tensorrt() -> None:
+    trt = import_tensorrt()
+    if hasattr(trt.BuilderFlag, "FP16") and not hasattr(trt.BuilderFlag, "PREFER_PRECISION_CONSTRAINTS"):
+        raise EngineError(f"TensorRT {trt.__version__} is too old. Install 8.2.1 (JetPack 4.6.1) or later.")
     try:
         import pycuda.driver  # noqa: F401
     except ImportError as error:
@@ -47,7 +57,10 @@ def _bindings_remedy() -> str:
     """JetPack installs the bindings for the system's own Python alone."""
     pythons = sorted(path.parents[1].name for path in _SYSTEM_LIBRARIES.glob("python3.*/dist-packages/tensorrt"))
     if not pythons:
-        return "Install it (on a Jetson: sudo apt install python3-libnvinfer); give a container --runtime nvidia."
+        return (
+            "On a Jetson, run: sudo apt install python3-libnvinfer. On a desktop, run: make gpu. "
+            "Give a container --runtime nvidia."
+        )
     return (
         f"It is installed for the system's {pythons[0]}, and this is {sys.executable}. "
         f"Run deploy/install.sh, or use an environment that sees it: {pythons[0]} -m venv --system-site-packages FOLDER"

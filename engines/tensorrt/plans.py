@@ -1,28 +1,26 @@
 """Finds the fastest plan that passes its check, in the cache or by having a child process build it."""
 
 import fcntl
-import os
-import pickle
-import signal
-import subprocess
-import sys
-import tempfile
+import logging
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Iterator, List, Optional, Tuple
 
-import tensorrt as trt
+import numpy as np
 
-from fruitjet.core.errors import EngineError, ModelError
+from fruitjet.core.card import ModelCard
+from fruitjet.core.errors import EngineError, FruitjetError, ModelError
 from fruitjet.core.files import digest
+from fruitjet.core.processes import KilledError, run_in_child
 from fruitjet.core.progress import Progress
 from fruitjet.engines.base import EngineRequest
 from fruitjet.engines.tensorrt.cache import Entry, Key
-from fruitjet.engines.tensorrt.device import MEMORY_ADVICE, Gpu
+from fruitjet.engines.tensorrt.device import Gpu
+from fruitjet.engines.tensorrt.library import MEMORY_ADVICE, trt
 
 _FASTEST_FIRST = ("int8", "fp16", "fp32")
-_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 _PROGRESS_EVERY_S = 0.25
 
 
@@ -52,6 +50,8 @@ def _obtain(entry: Entry, request: EngineRequest, rebuild: bool) -> Optional[str
     verdict = None if rebuild else entry.verdict()
     if verdict is not None:
         return verdict.failure
+    if not request.may_build:
+        return "It has not been built."
     try:
         with _sole_builder(entry.folder, request.progress):
             verdict = None if rebuild else entry.verdict()  # the build that was waited for may have been this one
@@ -79,41 +79,22 @@ def _sole_builder(folder: Path, progress: Progress) -> Iterator[None]:
 
 
 def _build(entry: Entry, request: EngineRequest) -> Optional[str]:
-    status = _run_child(entry, request)
-    if status in _KILLED:
-        raise EngineError(f"The build was killed, most likely because memory ran out. {MEMORY_ADVICE}")
-    verdict = entry.verdict() if status == 0 else None
-    if verdict is not None:
-        return verdict.failure
-    if status < 0:
-        return f"The build died of {signal.Signals(-status).name}. See {entry.log_path}."
-    last_line = entry.log_path.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
-    return f"{last_line} See {entry.log_path}."
-
-
-def _run_child(entry: Entry, request: EngineRequest) -> int:
-    """A child gives back all of a build's memory, and its death is one that can be explained."""
+    """A child process gives back all of a build's memory, and its death is one that can be explained."""
     stage = f"Building and checking the {entry.key.precision.upper()} engine for {entry.key.shape} (minutes, once)"
-    with _start_child(entry, request) as child:
-        try:
-            while True:
-                request.progress(stage, 0, 0)
-                with suppress(subprocess.TimeoutExpired):
-                    return child.wait(_PROGRESS_EVERY_S)
-        finally:
-            child.kill()
+    job = partial(_fill, entry, request.model.absolute(), request.card, request.sample)
+    try:
+        with entry.log_path.open("wb") as log:
+            return run_in_child(job, meanwhile=partial(request.progress, stage, 0, 0), log=log)
+    except KilledError:  # a slower precision needs no less memory
+        raise EngineError(f"The build was killed, most likely because memory ran out. {MEMORY_ADVICE}") from None
+    except FruitjetError as error:
+        return f"{error} See {entry.log_path}."
 
 
-def _start_child(entry: Entry, request: EngineRequest) -> subprocess.Popen:
-    with tempfile.TemporaryFile() as order, entry.log_path.open("wb") as log:
-        pickle.dump((entry, request.model.absolute(), request.card, request.sample), order)
-        order.seek(0)
-        return subprocess.Popen(
-            [sys.executable, "-m", "fruitjet.engines.tensorrt.child", str(order.fileno())],
-            pass_fds=[order.fileno()],
-            stdin=subprocess.PIPE,  # never written to: the child ends when it closes
-            stdout=log,
-            stderr=log,
-            cwd=entry.folder,  # so that the child imports from where this process does, and from nowhere else
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        )
+def _fill(
+    entry: Entry, model: Path, card: ModelCard, sample: Optional[np.ndarray], progress: Progress
+) -> Optional[str]:
+    from fruitjet.engines.tensorrt.child import fill  # here, so that only the child loads onnx
+
+    logging.getLogger("fruitjet").setLevel(logging.DEBUG)
+    return fill(entry, model, card, sample)

@@ -34,7 +34,7 @@ def warnings_in(caplog):
 @pytest.fixture
 def jetson(tmp_path, monkeypatch):
     """Gives the board's /usr/lib."""
-    monkeypatch.setattr(backends, "_GPU_SIGNS", [str(tmp_path)])
+    monkeypatch.setattr(backends, "_JETSON_SIGNS", [str(tmp_path)])
     monkeypatch.setattr(installation, "_SYSTEM_LIBRARIES", tmp_path)
     return tmp_path
 
@@ -42,7 +42,7 @@ def jetson(tmp_path, monkeypatch):
 def test_a_laptop_gets_the_cpu_in_silence_and_loads_no_gpu_code(small_model):
     script = (
         "import sys; from fruitjet.engines import backends; from fruitjet.runtime import Detector;"
-        "backends._GPU_SIGNS = (); info = Detector(sys.argv[1]).engine.info;"
+        "backends._JETSON_SIGNS = backends._DESKTOP_GPU_SIGNS = (); info = Detector(sys.argv[1]).engine.info;"
         "print(info.backend, info.fallbacks, [name for name in sys.modules if 'tensorrt.' in name or name == 'onnx'])"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, str(small_model)], stderr=subprocess.STDOUT)
@@ -55,14 +55,24 @@ def test_tensorrt_comes_first_unless_another_is_forced(ready_nano, small_model, 
     assert not warnings_in(caplog)
 
 
-def test_a_jetson_that_ends_on_the_cpu_says_why(jetson, small_model, caplog):
+def test_a_jetson_never_falls_back_to_its_cpu(jetson, small_model):
+    with pytest.raises(EngineError) as caught:
+        Detector(small_model)
+    tensorrt, cuda, advice = str(caught.value).splitlines()
+    assert "apt install python3-libnvinfer" in tensorrt
+    assert ("Jetson_Zoo" in cuda) == (sys.version_info[:2] not in ((3, 10), (3, 12)))
+    assert "--backend cpu" in advice
+    assert choose(small_model, backend="cpu").backend == "cpu"
+
+
+def test_a_desktop_with_a_gpu_that_ends_on_the_cpu_says_why(tmp_path, monkeypatch, small_model, caplog):
+    monkeypatch.setattr(backends, "_DESKTOP_GPU_SIGNS", [str(tmp_path)])
     info = choose(small_model)
     assert info.backend == "cpu"
     assert warnings_in(caplog) == info.fallbacks
     tensorrt, cuda = info.fallbacks
     assert "No module named 'tensorrt'" in tensorrt
-    assert "apt install python3-libnvinfer" in tensorrt
-    assert "onnxruntime-gpu" in cuda
+    assert "onnxruntime-gpu, run: make gpu" in cuda
 
 
 def test_onnx_runtime_on_cuda_comes_second(jetson, small_model, monkeypatch):
@@ -101,16 +111,16 @@ def test_a_library_that_does_not_load_is_not_blamed_on_the_environment(jetson, m
         installation.require_tensorrt()
 
 
-def test_when_nothing_fits_every_reason_is_given(jetson, small_model):
+def test_when_nothing_fits_every_reason_is_given(tmp_path, monkeypatch, small_model):
+    monkeypatch.setattr(backends, "_DESKTOP_GPU_SIGNS", [str(tmp_path)])
     with pytest.raises(EngineError, match=r"(?s)TensorRT does not import.*FP16 needs TensorRT"):
         Detector(small_model, precision="fp16")
 
 
-@pytest.mark.parametrize(("generation", "reason"), [("11", "11.4.0 is too new"), ("8.0", "8.0.1.6 is too old")])
-def test_other_generations_are_refused(tmp_path, small_model, generation, reason):
-    with stand_in(tmp_path, generation):
-        assert reason in choose(small_model).fallbacks[0]
-        with pytest.raises(EngineError, match=reason):
+def test_an_older_tensorrt_is_refused(tmp_path, small_model):
+    with stand_in(tmp_path, "8.0"):
+        assert "8.0.1.6 is too old" in choose(small_model).fallbacks[0]
+        with pytest.raises(EngineError, match="too old"):
             Detector(small_model, backend="tensorrt")
 
 

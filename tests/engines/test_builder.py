@@ -12,7 +12,7 @@ from fruitjet.core.letterbox import Shape
 from fruitjet.engines.graph import decoding_nodes, fix_shape
 from fruitjet.engines.tensorrt.cache import Entry, Key
 from fruitjet.engines.tensorrt.rewrites import without_library_calls
-from tests.support.gpu import GENERATIONS, stand_in
+from tests.support.gpu import stand_in
 
 SHAPE = Shape(96, 160)
 LIBRARIES = 0b111  # cuBLAS, cuBLASLt and cuDNN
@@ -27,7 +27,7 @@ def build(model, precision="fp16", sample=None):
     return entry
 
 
-@pytest.mark.parametrize("generation", GENERATIONS)
+@pytest.mark.parametrize("generation", ["8.2", "8.5", "10"])
 def test_flags_tactics_and_workspace(tmp_path, small_model, generation):
     with stand_in(tmp_path, generation) as gpu:
         assert [build(small_model, precision).verdict().failure for precision in ("fp16", "fp32")] == [None, None]
@@ -36,6 +36,12 @@ def test_flags_tactics_and_workspace(tmp_path, small_model, generation):
     assert half["tactics"] == {"8.2": 0, "8.5": 0b11000, "10": 0b11000}[generation]
     assert half["workspace"] >> 20 == (247 if generation == "8.2" else 952)
     assert (half["timed_before"], full["timed_before"]) == (0, 1)
+
+
+def test_tensorrt_11_gets_its_precision_from_the_graph(tmp_path, small_model):
+    with stand_in(tmp_path, "11") as gpu:
+        assert [build(small_model, precision).verdict().failure for precision in ("fp16", "fp32")] == [None, None]
+        assert [(event["precision"], event["flags"]) for event in gpu.events("build")] == [("fp16", []), ("fp32", [])]
 
 
 def test_cudnn_and_cublas_are_the_second_try(nano, small_model):

@@ -80,7 +80,7 @@ def test_a_damaged_or_foreign_entry_is_never_trusted(ready_nano, small_model):
         entry = detector.engine.entry
     plan, sidecar = entry.plan_path.read_bytes(), entry.sidecar_path.read_bytes()
     damages = [(entry.plan_path, content) for content in (b"", plan[:-1], plan[:99] + b"\x55" + plan[100:], None)]
-    foreign = (sidecar.replace(b"8.2.1.9", b"8.0.1.6"), sidecar.replace(b'"recipe": ', b'"recipe": 9'))
+    foreign = (sidecar.replace(b"8.2.1.9", b"8.0.1.6"), sidecar.replace(b'"build": ', b'"build": 9'))
     damages += [(entry.sidecar_path, content) for content in (b"", b"[]", b"{}", b"\xff", sidecar[:99], *foreign, None)]
     for path, content in damages:
         assert entry.verdict().failure is None
@@ -138,12 +138,29 @@ def test_an_engine_that_fails_every_check_is_never_served(nano, small_model):
     with pytest.raises(EngineError, match=r"FP16: The engine failed its check.*FP32: The engine failed its check"):
         start(small_model)
     assert not cached("*.engine")
+    nano.set(outputs={})
+    assert start(small_model).precision == "fp32"
 
 
-@pytest.mark.parametrize(("fault", "reason"), [("no memory", "lack of memory"), ("crashes", "died of SIGUSR1")])
+def test_nothing_is_built_where_that_is_forbidden(nano, small_model):
+    with pytest.raises(EngineError, match="has not been built"):
+        start(small_model, may_build=False)
+    assert not built(nano)
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ({"build": {"fp16": "no memory"}}, "lack of memory"),
+        ({"build": {"fp16": "crashes"}}, "died of SIGUSR1"),
+        ({"build": {"fp16": "gpu error"}}, "Could not find any implementation"),
+        ({"outputs": {"fp16": "random"}}, "A second run gave other outputs"),
+    ],
+)
 def test_a_failure_that_may_pass_is_not_remembered(nano, small_model, fault, reason):
-    nano.set(build={"fp16": fault})
+    nano.set(**fault)
     assert reason in start(small_model).fallbacks[0]
+    assert start(small_model, may_build=False).fallbacks == ("Running in FP32, not FP16: It has not been built.",)
     assert not cached("*fp16*.json")
 
 

@@ -18,7 +18,7 @@ from tests.support.gpu import stand_in
 REAL_MEMBERS = """
 import functools, sys, tensorrt_bindings as trt
 sys.modules["tensorrt"] = trt
-from fruitjet.engines.tensorrt.device import LOGGER, EngineError, start
+from fruitjet.engines.tensorrt.library import LOGGER, EngineError, start
 trt.init_libnvinfer_plugins(LOGGER, "")
 trt.ILogger.log(LOGGER, trt.ILogger.ERROR, "no driver")
 try:
@@ -46,7 +46,7 @@ def public_members():
     return members
 
 
-@pytest.mark.parametrize(("generation", "bindings"), [("8.2", "8.6"), ("8.5", "8.6"), ("10", "10.3")])
+@pytest.mark.parametrize(("generation", "bindings"), [("8.2", "8.6"), ("8.5", "8.6"), ("10", "10.3"), ("11", "11.4")])
 def test_every_member_is_in_nvidias_bindings(tmp_path, nvidia, generation, bindings):
     folder = nvidia(f"tensorrt-{bindings}-{sys.implementation.cache_tag}")
     with stand_in(tmp_path, generation):
@@ -54,7 +54,7 @@ def test_every_member_is_in_nvidias_bindings(tmp_path, nvidia, generation, bindi
         printed = subprocess.check_output([sys.executable, "-c", REAL_MEMBERS, *members], cwd=folder, encoding="utf-8")
     failure, *facts = map(ast.literal_eval, printed.splitlines())
     assert failure == "TensorRT could not start (no driver)."
-    assert len(facts) == len(members) > 60
+    assert len(facts) == len(members) > 50
     for (name, member), fact in zip(members.items(), facts):
         if isinstance(member, enum.Enum):
             assert member.value == fact, name

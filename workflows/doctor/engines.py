@@ -1,7 +1,6 @@
 """Checks of the back ends. Each job here runs in a process of its own, and returns what it found, in words."""
 
 import importlib
-import importlib.util
 import os
 import re
 import sys
@@ -14,14 +13,14 @@ import numpy as np
 
 from fruitjet.core.errors import EngineError
 from fruitjet.core.letterbox import Shape
+from fruitjet.core.processes import CrashError
 from fruitjet.core.progress import Progress
 from fruitjet.engines.backends import open_engine
 from fruitjet.engines.base import Engine, EngineRequest
 from fruitjet.engines.tensorrt.check import Outputs, check, pattern
-from fruitjet.engines.tensorrt.installation import find_nvcc, require_tensorrt
+from fruitjet.engines.tensorrt.installation import find_nvcc, has_tensorrt, require_tensorrt
 from fruitjet.runtime.telemetry.machine import Machine
 from fruitjet.workflows.doctor.findings import FAIL, OK, REINSTALL_FRUITJET, SKIP, WARN, Finding, Job, try_apart
-from fruitjet.workflows.isolation import CrashError
 
 _FRAME = Shape(90, 160)  # not the probe's shape, so that the letterbox has work to do
 _PIP = f"{sys.executable} -m pip"
@@ -34,7 +33,7 @@ def check_engines(machine: Machine) -> Iterator[Finding]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         yield try_apart("CPU engine", partial(_cpu_engine, folder), REINSTALL_FRUITJET)
-        if machine.board or importlib.util.find_spec("tensorrt"):
+        if machine.board or has_tensorrt():
             yield from _check_gpu(folder)
         else:
             yield Finding("TensorRT", SKIP, "Not installed; only an NVIDIA GPU can use it")
@@ -76,7 +75,9 @@ def _import(module: str) -> Any:
 
 
 def _tensorrt(progress: Progress) -> str:
-    return _import("tensorrt").__version__
+    from fruitjet.engines.tensorrt.library import trt
+
+    return trt.__version__
 
 
 def _pycuda(progress: Progress) -> str:

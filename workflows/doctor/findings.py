@@ -3,15 +3,15 @@
 from typing import Callable, NamedTuple
 
 from fruitjet.core.errors import FruitjetError
+from fruitjet.core.processes import CrashError, run_in_child
 from fruitjet.core.progress import Progress
-from fruitjet.workflows.isolation import CrashError, run_apart
 
 Job = Callable[[Progress], str]
 
 OK, WARN, FAIL, SKIP = "ok", "warn", "fail", "skip"
 REINSTALL_FRUITJET = "Install fruitjet again; on a Jetson, where only the pinned versions work: sudo deploy/install.sh"
 
-_PATIENCE_S = 600  # a Nano takes its time over even a small engine
+_TIMEOUT_S = 600  # a Nano takes its time over even a small engine
 
 
 class Finding(NamedTuple):
@@ -23,7 +23,7 @@ class Finding(NamedTuple):
 def try_apart(check: str, job: Job, remedy: str) -> Finding:
     """A broken library can take its process down with it. `remedy` is for that case: our own errors give theirs."""
     try:
-        return Finding(check, OK, run_apart(job, patience_s=_PATIENCE_S))
+        return Finding(check, OK, run_in_child(job, timeout_s=_TIMEOUT_S))
     except CrashError as error:
         return Finding(check, FAIL, f"{error} {remedy}")
     except FruitjetError as error:

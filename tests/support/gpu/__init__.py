@@ -11,6 +11,7 @@ synchronised. Misuse is written to a journal, and fails the block at its end eve
 import gc
 import json
 import os
+import pkgutil
 import shutil
 import sys
 import time
@@ -22,7 +23,7 @@ import pytest
 from fruitjet.engines import tensorrt as package
 
 HERE = Path(__file__).resolve().parent
-GENERATIONS = ("8.2", "8.5", "10")
+GENERATIONS = ("8.2", "8.5", "10", "11")
 
 _NANO = {"name": "NVIDIA Tegra X1", "capability": [5, 3], "memory": 1980 << 20, "fast": ["fp16"]}
 _ORIN = {"name": "Orin", "capability": [8, 7], "memory": 7620 << 20, "fast": ["fp16", "int8"]}
@@ -34,7 +35,8 @@ _MACHINES = {
     "11": dict(_ORIN, version="11.4.0"),
 }
 _LIBRARIES = ("tensorrt", "pycuda", "simulated")
-_THEIR_USERS = ("builder", "child", "device", "engine", "kernel", "plans", "runner", "worker")
+_NEED_NO_LIBRARY = ("cache", "check", "fp16", "installation", "reference", "rewrites")
+_THEIR_USERS = [module.name for module in pkgutil.iter_modules(package.__path__) if module.name not in _NEED_NO_LIBRARY]
 
 
 class StandIn:

@@ -9,10 +9,10 @@ _UNKNOWN = {"HardSwish", "Mod", "NonZero", "Gelu", "Mish", "GridSample", "QLinea
 _CUBLAS, _CUDNN = 0b001, 0b100
 
 
-def parse_errors(model):
+def parse_errors(model, newest_opset):
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     errors = [f"No importer for {node.op_type}" for node in model.graph.node if node.op_type in _UNKNOWN or node.domain]
-    if [(entry.domain, entry.version <= 13) for entry in model.opset_import] != [("", True)]:
+    if [(entry.domain, entry.version <= newest_opset) for entry in model.opset_import] != [("", True)]:
         errors.append("Unsupported opset")
     if [all(shape_of(tensor)) for tensor in model.graph.input] != [True]:
         errors.append("Expected one static input")
@@ -30,6 +30,10 @@ def lacking_libraries(model, tactics):
         return {"MatMul": _CUBLAS, "MaxPool": _CUDNN * (max(kernel, default=0) > 3)}.get(node.op_type, 0)
 
     return [node.name for node in model.graph.node if needs(node) & ~tactics]
+
+
+def has_fp16(model):
+    return any(tensor.data_type == TensorProto.FLOAT16 for tensor in model.graph.initializer)
 
 
 def shape_of(tensor):

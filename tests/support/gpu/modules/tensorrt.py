@@ -17,6 +17,7 @@ from pycuda import driver as _driver
 
 __version__ = _machine.setting("version")
 _VERSION = tuple(int(part) for part in __version__.split(".")[:2])
+_IS_STRONGLY_TYPED = _VERSION >= (11, 0)
 _require = _machine.require
 
 _FLAGS = {"FP16": 0, "INT8": 1, "TF32": 7, "PREFER_PRECISION_CONSTRAINTS": 11}
@@ -35,8 +36,11 @@ class _Enum(enum.Enum):
 
 BuilderFlag = _Enum("BuilderFlag", _FLAGS)
 DataType = _Enum("DataType", {"FLOAT": 0, "INT32": 3})
-NetworkDefinitionCreationFlag = _Enum("NetworkDefinitionCreationFlag", {"EXPLICIT_BATCH": 0})
-TacticSource = _Enum("TacticSource", {"CUBLAS": 0, "CUBLAS_LT": 1, "CUDNN": 2})
+if _IS_STRONGLY_TYPED:
+    NetworkDefinitionCreationFlag = _Enum("NetworkDefinitionCreationFlag", {"STRONGLY_TYPED": 0})
+else:
+    NetworkDefinitionCreationFlag = _Enum("NetworkDefinitionCreationFlag", {"EXPLICIT_BATCH": 0})
+    TacticSource = _Enum("TacticSource", {"CUBLAS": 0, "CUBLAS_LT": 1, "CUDNN": 2})
 if _VERSION >= (8, 4):
     MemoryPoolType = _Enum("MemoryPoolType", {"WORKSPACE": 0})
 float32 = DataType.FLOAT
@@ -82,7 +86,7 @@ class ILayer:
     __slots__ = ("_inputs", "_outputs", "_typed", "precision")
 
     def __init__(self, inputs, outputs):
-        self._inputs, self._outputs, self._typed, self.precision = inputs, outputs, set(), None
+        self._inputs, self._outputs, self._typed = inputs, outputs, set()
 
     num_inputs = property(lambda self: len(self._inputs))
     num_outputs = property(lambda self: len(self._outputs))
@@ -98,7 +102,11 @@ class ILayer:
         self._typed.add(index)
 
     def _is_fp32(self):
-        return self.precision == float32 and len(self._typed) == self.num_outputs
+        return getattr(self, "precision", None) == float32 and len(self._typed) == self.num_outputs
+
+
+if _IS_STRONGLY_TYPED:
+    del ILayer.precision, ILayer.set_output_type
 
 
 class INetworkDefinition:
@@ -158,7 +166,9 @@ class OnnxParser:
         import simulated_graph
 
         model = onnx.load_from_string(model)
-        self._errors = simulated_graph.parse_errors(model) + ["Assertion failed"] * _machine.fails("parse")
+        self._errors = simulated_graph.parse_errors(model, 19 if _IS_STRONGLY_TYPED else 13) + [
+            "Assertion failed"
+        ] * _machine.fails("parse")
         self._network._import(model, simulated_graph.float_tensors(model))
         return not self._errors
 
@@ -179,7 +189,7 @@ class IBuilderConfig:
 
     def __init__(self):
         self._flags, self._timings, self._workspace = {BuilderFlag.TF32}, None, None
-        self._tactics = {8: 0b101 if _VERSION < (8, 4) else 0b11111, 10: 0b11000}[_VERSION[0]]
+        self._tactics = {8: 0b101 if _VERSION < (8, 4) else 0b11111, 10: 0b11000, 11: 0b11}[_VERSION[0]]
 
     def set_flag(self, flag):
         self._flags.add(BuilderFlag(flag))
@@ -212,8 +222,9 @@ class IBuilderConfig:
 
 
 class Builder(_Factory):
-    platform_has_fast_fp16 = property(lambda self: "fp16" in _machine.setting("fast"))
-    platform_has_fast_int8 = property(lambda self: "int8" in _machine.setting("fast"))
+    if not _IS_STRONGLY_TYPED:
+        platform_has_fast_fp16 = property(lambda self: "fp16" in _machine.setting("fast"))
+        platform_has_fast_int8 = property(lambda self: "int8" in _machine.setting("fast"))
 
     def create_network(self, flags=0):
         _require(flags == 1 or (flags == 0 and _VERSION >= (10, 0)), "ONNX needs an explicit batch and weak types")
@@ -230,6 +241,8 @@ class Builder(_Factory):
         flags, model, timings = {flag.name for flag in config._flags}, network._model, config._timings()
         precision = "int8" if "INT8" in flags else "fp16" if "FP16" in flags else "fp32"
         quantized = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
+        if _IS_STRONGLY_TYPED:
+            precision = "int8" if quantized else "fp16" if simulated_graph.has_fp16(model) else "fp32"
         _require(quantized == (precision == "int8"), "Q/DQ nodes and the INT8 flag go together")
         _require(precision in ("fp32", *_machine.setting("fast")), "a precision that this GPU lacks")
         obeyed = network._makers if "PREFER_PRECISION_CONSTRAINTS" in flags else {}
@@ -250,6 +263,9 @@ class Builder(_Factory):
     def _survives(self, fault, config):
         if fault == "refused" or (fault == "needs cudnn" and not config._tactics & 0b100):
             return _failure(self._logger, "Error Code 10: Could not find any implementation for node MaxPool_1.")
+        if fault == "gpu error":
+            self._logger.log(ILogger.WARNING, "Skipping tactic 3: Cuda Runtime (unspecified launch failure)")
+            return _failure(self._logger, "Error Code 10: Could not find any implementation for node Conv_0.")
         if fault == "no memory":
             return _failure(self._logger, "Error Code 2: OutOfMemory (no further information)")
         while fault == "hangs" and _machine.setting("build"):
@@ -319,6 +335,7 @@ _DAMAGE = {
     None: lambda output: output,
     "zeroed": np.zeros_like,
     "nan": lambda output: np.full_like(output, np.nan),
+    "random": lambda output: output + 100 * np.random.rand(),
     "shifted": lambda output: np.roll(output, 1, axis=1),
 }
 

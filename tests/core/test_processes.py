@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from fruitjet.core.errors import SourceError
-from fruitjet.workflows.isolation import CrashError, run_apart
+from fruitjet.core.processes import CrashError, run_in_child
 
 
 def talk(progress):
@@ -30,7 +30,7 @@ def hang(progress):
 
 def test_a_result_and_progress_come_back_and_printing_stays_off_standard_output(capfd):
     steps = []
-    assert run_apart(talk, lambda *step: steps.append(step)) != os.getpid()
+    assert run_in_child(talk, lambda *step: steps.append(step)) != os.getpid()
     assert steps == [("half", 1, 2)]
     assert capfd.readouterr() == ("", "noise\n")
 
@@ -46,12 +46,12 @@ def test_a_result_and_progress_come_back_and_printing_stays_off_standard_output(
 )
 def test_failures_are_explained(job, kind, message):
     with pytest.raises(kind, match=message):
-        run_apart(job)
+        run_in_child(job)
 
 
 def test_a_hang_is_given_up():
     with pytest.raises(CrashError, match=r"no answer within 0\.2 s"):
-        run_apart(hang, patience_s=0.2)
+        run_in_child(hang, timeout_s=0.2)
 
 
 def test_an_interrupt_ends_the_process():
@@ -59,6 +59,6 @@ def test_an_interrupt_ends_the_process():
         raise KeyboardInterrupt(pid)
 
     with pytest.raises(KeyboardInterrupt) as caught:
-        run_apart(hang, interrupt)
+        run_in_child(hang, interrupt)
     with pytest.raises(ProcessLookupError):
         os.kill(caught.value.args[0], 0)
