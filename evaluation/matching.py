@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fruitjet.core.detections import Detections, box_iou
+from fruitjet.core.pairing import share_inside, take_greedily
 from fruitjet.evaluation.labels import Labels
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
@@ -34,7 +35,7 @@ def match(labels: Labels, found: Detections, any_class: bool = False) -> Matches
     # Each threshold gets its own copy of every detection and label, so that one pass settles all ten.
     levels, pairs = np.nonzero(ious[preference] >= IOU_THRESHOLDS[:, None])
     detections, rows = detections[preference][pairs], rows[preference][pairs]
-    taken = _take_greedily(levels * len(found) + detections, levels * len(labels) + rows)
+    taken = take_greedily(levels * len(found) + detections, levels * len(labels) + rows)
     label_rows = np.full((len(IOU_THRESHOLDS), len(found)), UNMATCHED, np.int32)
     label_rows[levels[taken], detections[taken]] = rows[taken]
     excused = overlaps[:, labels.ignored].max(axis=1, initial=0) >= IOU_THRESHOLDS[:, None]
@@ -54,26 +55,5 @@ def _overlaps(boxes: np.ndarray, labels: Labels) -> np.ndarray:
     """IoU, except that against a crowd it is the share of the detection that lies inside."""
     overlaps = box_iou(boxes, labels.boxes)
     if labels.crowd.any():
-        ious, areas = overlaps[:, labels.crowd], _areas(boxes)[:, None]
-        shared = ious * (areas + _areas(labels.boxes[labels.crowd])) / (1 + ious)
-        overlaps[:, labels.crowd] = (shared / np.maximum(areas, 1e-9)).round(12)  # an exact half must stay one
+        overlaps[:, labels.crowd] = share_inside(boxes[:, None], labels.boxes[labels.crowd])
     return overlaps
-
-
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-
-
-def _take_greedily(lefts: np.ndarray, rights: np.ndarray) -> np.ndarray:
-    """Which pairs are taken by going through them in order and taking each whose two ends are still free.
-
-    A pair that comes first for both its ends is certain, so each round takes all of those at once.
-    """
-    taken = np.zeros(len(lefts), bool)
-    undecided = np.arange(len(lefts))
-    while len(undecided):
-        left, right = lefts[undecided], rights[undecided]
-        certain = np.intersect1d(np.unique(left, return_index=True)[1], np.unique(right, return_index=True)[1])
-        taken[undecided[certain]] = True
-        undecided = undecided[~np.isin(left, left[certain]) & ~np.isin(right, right[certain])]
-    return taken

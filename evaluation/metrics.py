@@ -15,6 +15,8 @@ SCORING_THRESHOLDS = Thresholds(conf=0.001, iou=0.7)  # mAP needs the doubtful d
 RECALL_LEVELS = np.linspace(0, 1, 101)
 CONFIDENCES = np.arange(1, 1000) / 1000
 COCO_MAX_DETECTIONS = 100
+# COCO's limit suits its photos, which hold few labels of a class. On a laden tree it would drop real hits.
+CROWDED, DETECTIONS_PER_LABEL = 20, 10
 FIGURE_TITLES = ("mAP50", "mAP50-95", "Precision", "Recall", "F1")  # in the order of Figures
 _DECIMALS = 5
 
@@ -94,8 +96,7 @@ def score(truths: Sequence[Labels], detections: Sequence[Detections], names: Seq
         raise ValueError(f"{len(truths)} photos have labels, but {len(detections)} have detections")
     counts = count_labels(truths, len(names))
     totals = counts.sum(axis=0)
-    # COCO's limit would make a perfect detector miss fruit on a laden tree.
-    limit = COCO_MAX_DETECTIONS if counts.max() <= COCO_MAX_DETECTIONS else 3 * int(counts.max())
+    limit = COCO_MAX_DETECTIONS if counts.max() <= CROWDED else DETECTIONS_PER_LABEL * int(counts.max())
     rankings = _rank(truths, [best_of_each_class(found, limit) for found in detections], totals)
 
     curves = np.array([ranking.curves() for ranking in rankings])

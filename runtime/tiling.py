@@ -10,16 +10,16 @@ from typing import Callable, Iterable, List, NamedTuple, Optional, Sequence, Tup
 
 import numpy as np
 
-from fruitjet.core.detections import Detections
 from fruitjet.core.errors import FruitjetError, TooLargeError
 from fruitjet.core.letterbox import Letterbox, Shape
-from fruitjet.core.nms import suppress
 from fruitjet.core.pixels import Pixels
 from fruitjet.runtime.frames import Frame, Result, StageTimes
+from fruitjet.runtime.seams import merge_tiles
 
 MIN_TILE = 64
 MAX_TILES = 4096  # of one frame
-OVERLAP = 0.2  # the least share of a tile's side that its neighbour covers too
+# Pieces of an object are joined across a seam, so the overlap need not hold a whole object.
+_OVERLAP_SHARE, _LEAST_OVERLAP = 1 / 16, 32
 _NOTABLE_SHRINK = 3
 
 
@@ -95,7 +95,7 @@ def _spans(side: int, tile: int) -> List[Tuple[int, int]]:
     """The fewest tiles that overlap enough, spread evenly. They start on even pixels, as NV12's colour samples do."""
     if side <= tile:
         return [(0, side)]
-    steps = math.ceil((side - tile) / (tile * (1 - OVERLAP)))
+    steps = math.ceil((side - tile) / (tile - max(tile * _OVERLAP_SHARE, _LEAST_OVERLAP)))
     starts = [(side - tile) * step // steps // 2 * 2 for step in range(steps)]
     return [(start, start + tile) for start in (*starts, side - tile)]
 
@@ -126,13 +126,10 @@ def _when_all(parts: List["Future[Result]"], combine: Callable[[List[Result]], R
     return combined
 
 
-def _combine(results: Sequence[Result], places: Sequence[Window], iou: float) -> Result:
+def _combine(results: Sequence[Result], places: Tuple[Window, ...], iou: float) -> Result:
     started = time.perf_counter()
     *tiles, whole = results
-    found = [result.detections for result in tiles]
-    boxes = np.concatenate([each.boxes + np.float32(place[:2] * 2) for each, place in zip(found, places)])
-    scores, class_ids = (np.concatenate([getattr(each, name) for each in found]) for name in ("scores", "class_ids"))
-    detections = suppress(Detections(boxes, scores, class_ids), iou)
+    detections = merge_tiles([result.detections for result in tiles], whole.detections, places, iou)
     preprocess_ms, inference_ms, postprocess_ms = map(sum, zip(*(result.times for result in results)))
     times = StageTimes(preprocess_ms, inference_ms, postprocess_ms + (time.perf_counter() - started) * 1e3)
     return replace(whole, detections=detections, times=times)

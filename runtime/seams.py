@@ -1,0 +1,137 @@
+"""Merges the detections of overlapping tiles, so that each object has one whole box.
+
+A box's margin is its distance from the nearest edge of its tile, counting only edges that lie inside the frame. A box
+with no margin is cut: it is a piece of an object that goes on in the next tile.
+"""
+
+from functools import lru_cache
+from typing import List, NamedTuple, Sequence, Tuple
+
+import numpy as np
+
+from fruitjet.core.detections import Detections, box_iou
+from fruitjet.core.nms import suppress
+from fruitjet.core.pairing import share_inside, take_greedily
+
+Corners = Tuple[int, int, int, int]
+
+_INWARDS = np.array([1, 1, -1, -1], np.float32)
+_FAR = 1e6  # pixels: where the frame's own edges are taken to be, since they cut nothing
+_EDGE_SHARE = 1 / 200  # of a tile's side: a model's box stops about this short of an edge that cuts its object
+_SAME_OBJECT_IOU = 0.5
+_LARGE_SHARE = 1 / 4  # of a tile's side: tiles see anything smaller far better than the shrunken frame does
+_INSIDE_SHARE = 0.7  # of a piece's area
+_PIECE_HANDICAP = 0.5  # a piece gives way to a whole box that has this share of its score
+
+
+class _Grid(NamedTuple):
+    windows: np.ndarray  # float32 [tiles, 4]
+    edges: np.ndarray  # the same, with the frame's own edges moved far out
+    seams: List[Tuple[int, int, np.ndarray, np.ndarray]]  # two neighbours, and the lowest and highest corners of both
+    side: float
+
+    @property
+    def tolerance(self) -> float:
+        return max(2.0, self.side * _EDGE_SHARE)
+
+
+def merge_tiles(tiles: Sequence[Detections], whole: Detections, windows: Tuple[Corners, ...], iou: float) -> Detections:
+    """Takes each tile's detections, in that tile's pixels, and those of the `whole` frame."""
+    grid = _grid(windows)
+    tile_ids = np.repeat(np.arange(len(tiles)), [len(each) for each in tiles])
+    found = _concatenate(tiles)
+    if len(found):
+        found.boxes[:] += grid.windows[tile_ids][:, [0, 1, 0, 1]]
+        found = _best_views(found, tile_ids, _objects(found, tile_ids, grid), grid)
+    large = whole[(whole.boxes[:, 2:] - whole.boxes[:, :2]).max(axis=1) > _LARGE_SHARE * grid.side]
+    return suppress(_with_large(found, large, grid) if len(large) else found, iou)
+
+
+@lru_cache(maxsize=64)
+def _grid(corners: Tuple[Corners, ...]) -> _Grid:
+    windows = np.array(corners, np.float32)
+    edges = np.where(windows == (0, 0, *windows[-1, 2:]), -_FAR * _INWARDS, windows)
+    columns = int((windows[:, 1] == 0).sum())
+    across = [(tile, tile + 1) for tile in range(len(windows)) if (tile + 1) % columns]
+    down = [(tile, tile + columns) for tile in range(len(windows) - columns)]
+    seams = [(one, other, np.tile(windows[other, :2], 2), np.tile(windows[one, 2:], 2)) for one, other in across + down]
+    return _Grid(windows, edges, seams, float(windows[0, 2:].max()))
+
+
+def _concatenate(parts: Sequence[Detections]) -> Detections:
+    return Detections(*map(np.concatenate, zip(*((part.boxes, part.scores, part.class_ids) for part in parts))))
+
+
+def _objects(found: Detections, tile_ids: np.ndarray, grid: _Grid) -> np.ndarray:
+    """A number for each box, shared by all the boxes of one object."""
+    objects = np.arange(len(found))
+    links = _links(found, tile_ids, grid)
+    while (objects[links[0]] != objects[links[1]]).any():
+        np.minimum.at(objects, links, np.broadcast_to(objects[links].min(axis=0), links.shape))
+    return objects
+
+
+def _links(found: Detections, tile_ids: np.ndarray, grid: _Grid) -> np.ndarray:
+    """Pairs of rows, as [2, pairs]: boxes of two neighbours that agree within the strip that both tiles see."""
+    starts = np.searchsorted(tile_ids, np.arange(len(grid.windows) + 1)).tolist()
+    candidates = [np.empty((4, 0))]
+    for number, (one, other, low, high) in enumerate(grid.seams):
+        if starts[one] == starts[one + 1] or starts[other] == starts[other + 1]:
+            continue
+        rows, parts = _in_strip(found.boxes, starts[one], starts[one + 1], low, high)
+        other_rows, other_parts = _in_strip(found.boxes, starts[other], starts[other + 1], low, high)
+        ious = box_iou(parts, other_parts)
+        first, second = np.nonzero(ious > _SAME_OBJECT_IOU)
+        candidates.append(np.array([rows[first], other_rows[second], np.full(len(first), number), ious[first, second]]))
+    pairs = np.concatenate(candidates, axis=1)
+    pairs = pairs[:, np.equal(*found.class_ids[pairs[:2].astype(np.int64)])]
+    order = np.argsort(-found.scores[pairs[:2].astype(np.int64)].sum(axis=0) * pairs[3], kind="stable")
+    links, (seams,) = np.split(pairs[:3, order].astype(np.int64), [2])
+    return links[:, take_greedily(*(links + seams * len(found)))]  # a box has one partner across each seam
+
+
+def _in_strip(boxes: np.ndarray, start: int, stop: int, low: np.ndarray, high: np.ndarray) -> Tuple[np.ndarray, ...]:
+    parts = np.minimum(np.maximum(boxes[start:stop], low), high)
+    (rows,) = ((parts[:, 2] > parts[:, 0]) & (parts[:, 3] > parts[:, 1])).nonzero()
+    return rows + start, parts[rows]
+
+
+def _best_views(found: Detections, tile_ids: np.ndarray, objects: np.ndarray, grid: _Grid) -> Detections:
+    """For each object, the box with the widest margin, or the union of its pieces if every tile cuts it.
+
+    The tile with the best view also decides whether the object is there. Taking the best score of all views would give
+    each false alarm near a seam several chances.
+    """
+    margins = ((found.boxes - grid.edges[tile_ids]) * _INWARDS).min(axis=1)
+    order = np.lexsort((-margins, objects))
+    firsts = np.flatnonzero(np.diff(objects[order], prepend=-1))
+    views, best, margins = found[order], found[order[firsts]], margins[order[firsts]]
+    is_cut = margins < grid.tolerance
+    union = np.hstack(
+        [np.minimum.reduceat(views.boxes[:, :2], firsts), np.maximum.reduceat(views.boxes[:, 2:], firsts)]
+    )
+    best.boxes[is_cut], best.scores[is_cut] = union[is_cut], np.maximum.reduceat(views.scores, firsts)[is_cut]
+    return best[_widest_margins(best.boxes, grid) <= margins + 2 * grid.tolerance]
+
+
+def _widest_margins(boxes: np.ndarray, grid: _Grid) -> np.ndarray:
+    """The margin that each box has in the tile that suits it best. Rows and columns can be chosen independently."""
+    margins = []
+    for axis in (0, 1):
+        starts, ends = (np.unique(grid.edges[:, side])[:, None] for side in (axis, axis + 2))
+        margins.append(np.minimum(boxes[:, axis] - starts, ends - boxes[:, axis + 2]).max(axis=0))
+    return np.minimum(*margins)
+
+
+def _with_large(found: Detections, large: Detections, grid: _Grid) -> Detections:
+    """Adds the whole frame's large boxes. Where tiles found the same object, the better score wins."""
+    ious = box_iou(large.boxes, found.boxes) * (large.class_ids[:, None] == found.class_ids)
+    large_rows, rows = ious.nonzero()
+    ious, rivals, holders = ious[large_rows, rows], found[rows], large[large_rows]
+    is_piece = (np.abs(rivals.boxes[:, None] - grid.edges) < grid.tolerance).any(axis=(1, 2))
+    is_same = (ious > _SAME_OBJECT_IOU) | is_piece & (share_inside(rivals.boxes, holders.boxes) > _INSIDE_SHARE)
+    large_wins = holders.scores > rivals.scores * np.where(is_piece, _PIECE_HANDICAP, 1)
+    kept, large_kept = np.ones(len(found), bool), np.ones(len(large), bool)
+    large_kept[large_rows[is_same & ~large_wins]] = False
+    kept[rows[is_same & large_kept[large_rows]]] = False
+    return _concatenate([found[kept], large[large_kept]])
