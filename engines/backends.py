@@ -36,6 +36,15 @@ def open_engine(request: EngineRequest, backend: str = "auto") -> Engine:
     return engine
 
 
+def is_jetson() -> bool:
+    return any(Path(sign).exists() for sign in _JETSON_SIGNS)
+
+
+def may_use_gpu(backend: str) -> bool:
+    """Whether `open_engine` will try a GPU, whose engine is tied to one input shape."""
+    return (next(_worth_trying()) if backend == "auto" else backend) != "cpu"
+
+
 def _open_best(request: EngineRequest) -> Engine:
     failures: List[str] = []
     for backend in _worth_trying():
@@ -46,23 +55,19 @@ def _open_best(request: EngineRequest) -> Engine:
         else:
             engine.info = dataclasses.replace(engine.info, fallbacks=(*failures, *engine.info.fallbacks))
             return engine
-    advice = ["To run on the CPU instead, which is much slower, give --backend cpu."] if _is_jetson() else []
+    advice = ["To run on the CPU instead, which is much slower, give --backend cpu."] if is_jetson() else []
     raise EngineError("\n".join(failures + advice))
 
 
 def _worth_trying() -> Iterator[str]:
     """Lazy, so that nothing is imported for a back end that is not reached."""
-    has_gpu = _is_jetson() or any(Path(sign).exists() for sign in _DESKTOP_GPU_SIGNS)
+    has_gpu = is_jetson() or any(Path(sign).exists() for sign in _DESKTOP_GPU_SIGNS)
     if has_gpu or has_tensorrt():
         yield "tensorrt"
     if has_gpu or _has_cuda_provider():
         yield "cuda"
-    if not _is_jetson():  # its CPU is too slow to count fruit, so a failure there must show
+    if not is_jetson():  # its CPU is too slow to count fruit, so a failure there must show
         yield "cpu"
-
-
-def _is_jetson() -> bool:
-    return any(Path(sign).exists() for sign in _JETSON_SIGNS)
 
 
 def _has_cuda_provider() -> bool:
@@ -89,7 +94,7 @@ def _require_cuda_provider() -> None:
 
     if not _has_cuda_provider():
         wheel = _JETPACK_WHEELS.get(sys.version_info[:2], f"a wheel for this Python from {_JETSON_ZOO}")
-        remedy = f"Install onnxruntime-gpu: {wheel}" if _is_jetson() else "To install onnxruntime-gpu, run: make gpu"
+        remedy = f"Install onnxruntime-gpu: {wheel}" if is_jetson() else "To install onnxruntime-gpu, run: make gpu"
         raise EngineError(f"ONNX Runtime has no CUDA support here. {remedy}")
     if hasattr(onnxruntime, "preload_dlls"):
         onnxruntime.preload_dlls()  # finds the CUDA and cuDNN libraries that pip installed
