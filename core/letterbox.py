@@ -2,12 +2,12 @@
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Tuple
 
 import cv2
 import numpy as np
 
-from fruitjet.core.pixels import Shape
+from fruitjet.core.pixels import Image, Pixels, Shape
 
 PADDING = 114  # the grey that YOLO models are trained with
 _TO_UNIT = 1 / 255
@@ -40,28 +40,32 @@ class Letterbox(NamedTuple):
         scaled = Shape(*(max(1, round(side * scale)) for side in frame))
         return cls(frame, shape, scaled, (shape.height - scaled.height) // 2, (shape.width - scaled.width) // 2)
 
-    def fill(self, image: np.ndarray, tensor: np.ndarray) -> None:
-        """Writes an 8-bit BGR frame into a float32 [1, 3, H, W] tensor as RGB, 0 to 1."""
-        if self.scaled != self.frame:
-            image = cv2.resize(image, self.scaled[::-1], interpolation=cv2.INTER_LINEAR)
+    def fill(self, image: Image, tensor: np.ndarray) -> None:
+        """Writes a frame into a float32 [1, 3, H, W] tensor as RGB, 0 to 1."""
+        bgr = Pixels.of(image).bgr(self.scaled)
         bottom, right = self.top + self.scaled.height, self.left + self.scaled.width
         planes = tensor[0]
         for border in (planes[:, : self.top], planes[:, bottom:], planes[:, :, : self.left], planes[:, :, right:]):
             border.fill(PADDING * _TO_UNIT)
-        for plane, channel in zip(planes[::-1], cv2.split(image)):
+        for plane, channel in zip(planes[::-1], cv2.split(bgr)):
             # The quickest way, in OpenCV or NumPy, to convert and scale in one pass.
             cv2.addWeighted(channel, _TO_UNIT, channel, 0, 0, plane[self.top : bottom, self.left : right], cv2.CV_32F)
 
     def restore(self, boxes: np.ndarray) -> np.ndarray:
         """Maps corner boxes from input pixels to the frame's, clipped to the frame."""
-        offset = np.array([self.left, self.top] * 2, np.float32)
-        limit = np.array(self.frame[::-1] * 2, np.float32)
-        scale = limit / np.array(self.scaled[::-1] * 2, np.float32)
+        offset, scale, limit = self._mapping()
         return np.minimum(np.maximum((boxes - offset) * scale, 0), limit)
 
+    @lru_cache(maxsize=64)  # noqa: B019 (a letterbox is a few numbers)
+    def _mapping(self) -> Tuple[np.ndarray, np.ndarray, np.ndarray]:
+        limit = np.array(self.frame[::-1] * 2, np.float32)
+        scale = limit / np.array(self.scaled[::-1] * 2, np.float32)
+        return np.array([self.left, self.top] * 2, np.float32), scale, limit
 
-def to_tensor(image: np.ndarray, shape: Shape) -> np.ndarray:
+
+def to_tensor(image: Image, shape: Shape) -> np.ndarray:
     """The network input for a frame, in a new array."""
     tensor = np.empty((1, 3, *shape), np.float32)
-    Letterbox.fit(shape_of(image), shape).fill(image, tensor)
+    pixels = Pixels.of(image)
+    Letterbox.fit(pixels.shape, shape).fill(pixels, tensor)
     return tensor

@@ -30,12 +30,21 @@ class Thresholds:
 
 def select(boxes: np.ndarray, scores: np.ndarray, thresholds: Thresholds, letterbox: Letterbox) -> Detections:
     """Takes `boxes` [N, 4] in input pixels and `scores` [N, C]; gives one class per box, in the frame's pixels."""
+    return refine(candidates(boxes, scores, thresholds.conf), thresholds, letterbox)
+
+
+def candidates(boxes: np.ndarray, scores: np.ndarray, conf: float) -> Detections:
+    """The rows whose best score is above `conf`, in their order, each with its best class."""
     # One flat comparison is several times faster than a maximum along every row.
     is_candidate = np.zeros(len(scores), bool)
-    is_candidate[(scores.ravel() > thresholds.conf).nonzero()[0] // scores.shape[1]] = True
+    is_candidate[(scores.ravel() > conf).nonzero()[0] // scores.shape[1]] = True
     (rows,) = is_candidate.nonzero()
     class_ids = scores.take(rows, axis=0).argmax(axis=1)
-    found = Detections(boxes.take(rows, axis=0), scores[rows, class_ids], class_ids)
+    return Detections(boxes.take(rows, axis=0), scores[rows, class_ids], class_ids)
+
+
+def refine(found: Detections, thresholds: Thresholds, letterbox: Letterbox) -> Detections:
+    """From candidates in input pixels to detections in the frame's."""
     if thresholds.classes is not None:
         found = found[np.isin(found.class_ids, thresholds.classes)]
     found = suppress(found, thresholds.iou)

@@ -25,6 +25,9 @@ class Colorimetry(NamedTuple):
     is_full_range: bool = False
 
 
+_BT601 = Colorimetry()  # what nvvidconv gives, and all that OpenCV converts
+
+
 @lru_cache(maxsize=16)
 def yuv_to_bgr(colorimetry: Colorimetry) -> np.ndarray:
     """The float32 [3, 4] matrix that takes 8-bit (Y, U, V, 1) to 8-bit (B, G, R)."""
@@ -53,7 +56,7 @@ class Pixels:
         self.shape = Shape(*planes[0].shape[:2])
 
     @classmethod
-    def of(cls, image: Union["Pixels", np.ndarray]) -> "Pixels":
+    def of(cls, image: "Image") -> "Pixels":
         """Wraps a BGR array, without copying it."""
         if isinstance(image, Pixels):
             return image
@@ -67,9 +70,23 @@ class Pixels:
     def format(self) -> str:
         return "NV12" if self.colorimetry else "BGR" if self.planes[0].shape[2] == 3 else "BGRx"
 
+    @property
+    def nbytes(self) -> int:
+        return sum(plane.size for plane in self.planes)
+
+    def pack(self, buffer: np.ndarray) -> np.ndarray:
+        """Copies the planes end to end, with no padding, into a flat byte array. Returns the part that they fill."""
+        end = 0
+        for plane in self.planes:
+            start, end = end, end + plane.size
+            np.copyto(buffer[start:end].reshape(plane.shape), plane)
+        return buffer[:end]
+
     def bgr(self, shape: Optional[Tuple[int, int]] = None) -> np.ndarray:
         """As BGR, scaled to (height, width) before it is converted. The result may be the plane itself."""
         shape = shape or self.shape
+        if self.colorimetry == _BT601 and shape == self.shape and not (shape[0] % 2 or shape[1] % 2):
+            return cv2.cvtColorTwoPlane(self.planes[0], self.planes[1], cv2.COLOR_YUV2BGR_NV12)  # many times faster
         if self.colorimetry:
             yuv = cv2.merge([_scaled(plane, shape) for plane in self.planes])
             return cv2.transform(yuv, yuv_to_bgr(self.colorimetry))
@@ -84,6 +101,9 @@ class Pixels:
     def transformed(self, transform: Callable[[np.ndarray], np.ndarray]) -> "Pixels":
         """Flips or rotates every plane."""
         return Pixels(tuple(map(transform, self.planes)), self.colorimetry)
+
+
+Image = Union[Pixels, np.ndarray]  # an array is 8-bit BGR
 
 
 def _scaled(plane: np.ndarray, shape: Tuple[int, int]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The interface that every back end gives."""
 
+import time
 from abc import ABC, abstractmethod
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -9,11 +10,15 @@ from typing import Any, Callable, NamedTuple, Optional, Tuple, TypeVar
 import numpy as np
 
 from fruitjet.core.card import ModelCard
+from fruitjet.core.detections import Detections
 from fruitjet.core.errors import ModelError
-from fruitjet.core.letterbox import Letterbox, Shape, fit_shape
+from fruitjet.core.letterbox import Letterbox, fit_shape
+from fruitjet.core.nms import candidates
+from fruitjet.core.pixels import Image, Shape
 from fruitjet.core.progress import Progress, no_progress
 
 MAX_SIDE = 4096
+CLOSED = "The engine is closed. Open a new Detector."
 
 T = TypeVar("T")
 AnyEngine = TypeVar("AnyEngine", bound="Engine")
@@ -79,6 +84,16 @@ class EngineInfo:
         return f"{self.backend} ({self.device}), {self.precision.upper()}, {shape}"
 
 
+class Candidates(NamedTuple):
+    """The rows of one frame's outputs whose best score is above a threshold, before NMS."""
+
+    found: Detections  # in input pixels, and in the order of the rows
+    letterbox: Letterbox
+    preprocess_ms: float
+    inference_ms: float
+    selection_ms: float
+
+
 class Dense(NamedTuple):
     """One frame's raw outputs. The arrays are lent: they may be overwritten once `finish` returns."""
 
@@ -88,21 +103,34 @@ class Dense(NamedTuple):
     preprocess_ms: float
     inference_ms: float
 
+    def candidates(self, conf: float) -> Candidates:
+        started = time.perf_counter()
+        found = candidates(self.boxes, self.scores, conf)
+        selection_ms = (time.perf_counter() - started) * 1e3
+        return Candidates(found, self.letterbox, self.preprocess_ms, self.inference_ms, selection_ms)
+
 
 class Engine(ABC):
-    """Takes 8-bit BGR frames of any size, from any thread."""
+    """Takes frames of any size, as `Pixels` or 8-bit BGR arrays, from any thread, until it is closed."""
 
     info: EngineInfo
     lanes: int  # frames that it works on at once
     depth: int  # frames to keep submitted so that it never waits
 
     @abstractmethod
-    def submit(self, image: np.ndarray, finish: Callable[[Dense], T]) -> "Future[T]":
+    def submit(self, image: Image, finish: Callable[[Dense], T]) -> "Future[T]":
         """Queues a frame, for throughput. `finish` runs on the engine's thread; leave `image` alone until then."""
 
-    def run(self, image: np.ndarray, finish: Callable[[Dense], T]) -> T:
+    def run(self, image: Image, finish: Callable[[Dense], T]) -> T:
         """One frame, as soon as possible."""
         return self.submit(image, finish).result()
+
+    def submit_candidates(self, image: Image, conf: float, finish: Callable[[Candidates], T]) -> "Future[T]":
+        """Like `submit`, but for the rows above `conf` alone. A GPU may choose them itself, and so send back less."""
+        return self.submit(image, lambda dense: finish(dense.candidates(conf)))
+
+    def run_candidates(self, image: Image, conf: float, finish: Callable[[Candidates], T]) -> T:
+        return self.run(image, lambda dense: finish(dense.candidates(conf)))
 
     @abstractmethod
     def close(self) -> None:

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Callable, Dict, Optional, Tuple, Union
 
@@ -14,8 +15,9 @@ import onnxruntime
 from fruitjet.core.card import INPUT, OUTPUTS, read_card
 from fruitjet.core.errors import EngineError, ModelError
 from fruitjet.core.files import cache_dir, digest, replacing
-from fruitjet.core.letterbox import Letterbox, Shape, shape_of
-from fruitjet.engines.base import Dense, Engine, EngineInfo, EngineRequest, T
+from fruitjet.core.letterbox import Letterbox
+from fruitjet.core.pixels import Image, Pixels, Shape
+from fruitjet.engines.base import CLOSED, Dense, Engine, EngineInfo, EngineRequest, T
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 _MAX_LANES = 8  # each lane holds a frame's activations, and adds its frame to the queue of results
@@ -41,12 +43,13 @@ class OnnxRuntimeEngine(Engine):
         if _PROVIDERS[backend] not in onnxruntime.get_available_providers():
             raise EngineError("ONNX Runtime has no CUDA support here. Install onnxruntime-gpu.")
         precision, fallbacks = _precision(request, backend)
-        self._request = request
+        self._request = replace(request, sample=None)  # which may be a large photo
+        self._is_closed = False
         self._backend = backend
         self._graph = _form(request.model, precision) if request.card.precision == "int8" else str(request.model)
         self._cores = usable_cores() if backend == "cpu" else 1
         self._sessions: Dict[int, onnxruntime.InferenceSession] = {}
-        self._opening = threading.Lock()
+        self._admission = threading.Lock()
         self._scratch = threading.local()
         self.lanes = min(self._cores, _MAX_LANES)
         self.depth = self.lanes + 1
@@ -58,31 +61,35 @@ class OnnxRuntimeEngine(Engine):
         device = f"ONNX Runtime {onnxruntime.__version__}"
         self.info = EngineInfo(backend, device, precision, self._shape, fallbacks=fallbacks)
 
-    def submit(self, image: np.ndarray, finish: Callable[[Dense], T]) -> "Future[T]":
-        return self._pool.submit(self._infer, self._lane_threads, image, finish)
+    def submit(self, image: Image, finish: Callable[[Dense], T]) -> "Future[T]":
+        with self._admission:
+            return self._pool.submit(self._infer, self._session(self._lane_threads), Pixels.of(image), finish)
 
-    def run(self, image: np.ndarray, finish: Callable[[Dense], T]) -> T:
-        return self._infer(self._cores, image, finish)
+    def run(self, image: Image, finish: Callable[[Dense], T]) -> T:
+        with self._admission:
+            session = self._session(self._cores)
+        return self._infer(session, Pixels.of(image), finish)
 
     def close(self) -> None:
+        with self._admission:
+            self._is_closed = True
+            self._sessions.clear()  # each frame that is under way holds its own
         self._pool.shutdown()
-        self._sessions.clear()
 
     def _session(self, threads: int) -> onnxruntime.InferenceSession:
-        with self._opening:
-            if threads not in self._sessions:
-                self._sessions[threads] = open_session(self._graph, threads, self._backend)
-            return self._sessions[threads]
+        if self._is_closed:
+            raise EngineError(CLOSED)
+        if threads not in self._sessions:
+            self._sessions[threads] = open_session(self._graph, threads, self._backend)
+        return self._sessions[threads]
 
-    def _infer(self, threads: int, image: np.ndarray, finish: Callable[[Dense], T]) -> T:
-        session = self._session(threads)
+    def _infer(self, session: onnxruntime.InferenceSession, pixels: Pixels, finish: Callable[[Dense], T]) -> T:
         started = time.perf_counter()
-        frame = shape_of(image)
-        letterbox = Letterbox.fit(frame, self._shape or self._request.shape_for(frame))
+        letterbox = Letterbox.fit(pixels.shape, self._shape or self._request.shape_for(pixels.shape))
         tensor = getattr(self._scratch, "tensor", None)
         if tensor is None or tensor.shape[2:] != letterbox.shape:
             tensor = self._scratch.tensor = np.empty((1, 3, *letterbox.shape), np.float32)
-        letterbox.fill(image, tensor)
+        letterbox.fill(pixels, tensor)
         filled = time.perf_counter()
         boxes, scores = session.run(OUTPUTS, {INPUT: tensor})
         inferred = time.perf_counter()

@@ -2,12 +2,12 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any, Dict, NamedTuple, Optional, Tuple, Union
+from typing import Any, Dict, NamedTuple, Optional, Tuple
 
 import numpy as np
 
 from fruitjet.core.detections import Detections
-from fruitjet.core.pixels import Pixels, Shape
+from fruitjet.core.pixels import Image, Pixels, Shape
 
 
 @dataclass(init=False, eq=False)
@@ -24,7 +24,7 @@ class Frame:
 
     def __init__(
         self,
-        pixels: Union[Pixels, np.ndarray],
+        pixels: Image,
         source: str = "",
         number: int = 0,
         captured: Optional[float] = None,

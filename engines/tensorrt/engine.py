@@ -2,16 +2,17 @@
 
 import logging
 from concurrent.futures import Future
-from typing import Callable, Optional
+from typing import Callable, List, Optional
 
 import numpy as np
 import tensorrt as trt
 
 from fruitjet.core.errors import EngineError
-from fruitjet.engines.base import Dense, Engine, EngineInfo, EngineRequest, T
+from fruitjet.core.pixels import Image, Pixels
+from fruitjet.engines.base import Candidates, Dense, Engine, EngineInfo, EngineRequest, T
 from fruitjet.engines.tensorrt.cache import Entry
 from fruitjet.engines.tensorrt.device import find_gpu
-from fruitjet.engines.tensorrt.kernel import LetterboxKernel
+from fruitjet.engines.tensorrt.kernel import Kernels
 from fruitjet.engines.tensorrt.plans import best_entry
 from fruitjet.engines.tensorrt.runner import BUFFER_SETS, Runner, UnloadableError
 from fruitjet.engines.tensorrt.worker import Worker
@@ -27,7 +28,6 @@ class TensorRTEngine(Engine):
 
     def __init__(self, request: EngineRequest, rebuild: bool = False) -> None:
         self._gpu = find_gpu()
-        self._kernel_fault: Optional[str] = None
         entry, fallbacks = best_entry(request, self._gpu, rebuild)
         try:
             self._start(entry)
@@ -36,35 +36,48 @@ class TensorRTEngine(Engine):
             entry.discard()
             entry, fallbacks = best_entry(request, self._gpu)
             self._start(entry)
-        if self._kernel_fault:
-            fallbacks.append(f"The CPU does the letterbox, as the CUDA kernel cannot be used: {self._kernel_fault}")
         self.entry = entry
         self.info = EngineInfo(
             backend="tensorrt",
             device=f"{self._gpu.name}, TensorRT {trt.__version__}",
             precision=entry.key.precision,
             shape=entry.key.shape,
-            letterbox="cpu" if self._kernel_fault else "cuda",
-            fallbacks=tuple(fallbacks),
+            letterbox="cuda" if self._has_kernels else "cpu",
+            fallbacks=(*fallbacks, *self._runner_fallbacks),
         )
 
-    def submit(self, image: np.ndarray, finish: Callable[[Dense], T]) -> "Future[T]":
-        return self._worker.submit(image, finish)
+    def submit(self, image: Image, finish: Callable[[Dense], T]) -> "Future[T]":
+        return self._worker.submit(Pixels.of(image), None, finish)
+
+    def submit_candidates(self, image: Image, conf: float, finish: Callable[[Candidates], T]) -> "Future[T]":
+        return self._worker.submit(Pixels.of(image), conf, finish)
+
+    def run_candidates(self, image: Image, conf: float, finish: Callable[[Candidates], T]) -> T:
+        return self.submit_candidates(image, conf, finish).result()
 
     def close(self) -> None:
         self._worker.close()
 
     def _start(self, entry: Entry) -> None:
-        self._worker = Worker(lambda: Runner(entry.plan_path.read_bytes(), self._open_kernel()))
+        self._worker = Worker(lambda: self._open_runner(entry))
         try:
             self.run(np.zeros((*entry.key.shape, 3), np.uint8), lambda dense: None)  # the first frame is slow
         except BaseException:
             self.close()
             raise
 
-    def _open_kernel(self) -> Optional[LetterboxKernel]:
+    def _open_runner(self, entry: Entry) -> Runner:
+        self._runner_fallbacks: List[str] = []
+        kernels = self._open_kernels()
+        self._has_kernels = kernels is not None
+        runner = Runner(entry.plan_path.read_bytes(), kernels)
+        if runner.replay_fault:
+            self._runner_fallbacks.append(f"Inference is not replayed from a CUDA graph: {runner.replay_fault}")
+        return runner
+
+    def _open_kernels(self) -> Optional[Kernels]:
         try:
-            return LetterboxKernel(self._gpu.architecture)
+            return Kernels(self._gpu.architecture)
         except EngineError as error:
-            self._kernel_fault = str(error)
+            self._runner_fallbacks.append(f"The CPU does the letterbox, as the CUDA kernels cannot be used: {error}")
             return None

@@ -1,4 +1,7 @@
-"""The one thread that owns the CUDA context, the runner and everything else on the GPU."""
+"""The two threads that use the GPU. One owns the runner and launches frames, and the other collects their outputs.
+
+No call can wait for a new frame and for a CUDA event at once, so each of those waits has a thread of its own.
+"""
 
 import atexit
 import queue
@@ -8,48 +11,50 @@ from concurrent.futures import Future
 from contextlib import closing
 from typing import Any, Callable, Deque, NamedTuple, Optional
 
-import numpy as np
-
 from fruitjet.core.errors import EngineError
-from fruitjet.engines.base import Dense
+from fruitjet.core.pixels import Pixels
+from fruitjet.engines.base import CLOSED
 from fruitjet.engines.tensorrt.device import cuda_context
 from fruitjet.engines.tensorrt.runner import BUFFER_SETS, Runner
 
-_POLL_S = 0.001  # nothing can wait for a new frame and a CUDA event at once
-
 
 class _Job(NamedTuple):
-    image: np.ndarray
-    finish: Callable[[Dense], Any]
+    pixels: Pixels
+    conf: Optional[float]
+    finish: Callable[[Any], Any]
     future: Future
 
 
 class Worker:
-    """Calls `open_runner` on its thread, and then keeps the GPU fed until it is closed or the GPU fails."""
+    """Calls `open_runner` on the launching thread, and then keeps the GPU fed until it is closed or the GPU fails."""
 
     def __init__(self, open_runner: Callable[[], Runner]) -> None:
-        self._waiting: "queue.Queue[Optional[_Job]]" = queue.Queue()  # None ends it
-        self._launched: Deque[_Job] = deque()
+        self._waiting: "queue.Queue[Optional[_Job]]" = queue.Queue()  # None ends the launcher
+        self._running: Deque[_Job] = deque()
+        self._launches: "queue.Queue[bool]" = queue.Queue()  # False ends the collector
+        self._free_buffers = threading.Semaphore(BUFFER_SETS)
         self._admission = threading.Lock()
         self._refusal: Optional[BaseException] = None
+        self._failure: Optional[BaseException] = None
+        self._collector: Optional[threading.Thread] = None
         # Python would wait for ever for an ordinary thread, and cut a daemon off with its context pushed.
-        self._thread = threading.Thread(target=self._work, args=(open_runner,), name="fruitjet-gpu", daemon=True)
-        self._thread.start()
+        self._launcher = threading.Thread(target=self._own, args=(open_runner,), name="fruitjet-gpu", daemon=True)
+        self._launcher.start()
         atexit.register(self.close)
 
-    def submit(self, image: np.ndarray, finish: Callable[[Dense], Any]) -> Future:
+    def submit(self, pixels: Pixels, conf: Optional[float], finish: Callable[[Any], Any]) -> Future:
+        """`finish` is given what `Runner.collect` returns."""
         future: Future = Future()
         with self._admission:
-            if self._refusal is None:
-                self._waiting.put(_Job(image, finish, future))
-            else:
-                future.set_exception(self._refusal.with_traceback(None))
+            if self._refusal is not None:
+                raise self._refusal.with_traceback(None)
+            self._waiting.put(_Job(pixels, conf, finish, future))
         return future
 
     def close(self) -> None:
-        self._stop_admitting(EngineError("The engine is closed."))
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
+        self._stop_admitting(EngineError(CLOSED))
+        if threading.current_thread() not in (self._launcher, self._collector):
+            self._launcher.join()
             atexit.unregister(self.close)
 
     def _stop_admitting(self, reason: BaseException) -> None:
@@ -58,46 +63,65 @@ class Worker:
                 self._refusal = reason
                 self._waiting.put(None)
 
-    def _work(self, open_runner: Callable[[], Runner]) -> None:
+    def _own(self, open_runner: Callable[[], Runner]) -> None:
         try:
             with cuda_context(), closing(open_runner()) as runner:
-                self._serve(runner)
+                self._launch_all(runner)
         except BaseException as error:
-            self._fail_all(error)
+            self._fail(error)
+        self._resolve_failed()
 
-    def _serve(self, runner: Runner) -> None:
-        while True:
-            try:
-                job = self._waiting.get(timeout=_POLL_S if self._launched else None)
-            except queue.Empty:
-                if runner.is_ready():
+    def _launch_all(self, runner: Runner) -> None:
+        self._collector = threading.Thread(target=self._collect_all, args=(runner,), name="fruitjet-gpu", daemon=True)
+        self._collector.start()
+        try:
+            while self._free_buffers.acquire() and not self._failure and self._launch_next(runner):
+                pass
+        finally:
+            self._launches.put(False)
+            self._collector.join()
+
+    def _launch_next(self, runner: Runner) -> bool:
+        job = self._waiting.get()
+        if job is None:
+            return False
+        if job.future.set_running_or_notify_cancel():
+            self._running.append(job)
+            runner.launch(job.pixels, job.conf)
+            self._launches.put(True)
+        else:
+            self._free_buffers.release()
+        return True
+
+    def _collect_all(self, runner: Runner) -> None:
+        try:
+            with cuda_context():
+                while self._launches.get():
                     self._finish_oldest(runner)
-                continue
-            if job is None:
-                break
-            if job.future.set_running_or_notify_cancel():
-                self._launched.append(job)
-                runner.launch(job.image)
-            if len(self._launched) == BUFFER_SETS:
-                self._finish_oldest(runner)
-        while self._launched:
-            self._finish_oldest(runner)
+        except BaseException as error:
+            self._fail(error)
+            self._free_buffers.release()  # wakes the launcher
 
     def _finish_oldest(self, runner: Runner) -> None:
-        dense = runner.collect()
-        job = self._launched.popleft()
+        outputs = runner.collect()
+        self._free_buffers.release()
+        job = self._running.popleft()
         try:
-            result = job.finish(dense)
+            result = job.finish(outputs)
         except BaseException as error:  # the caller's own: the GPU is unharmed
             job.future.set_exception(error)
         else:
             job.future.set_result(result)
 
-    def _fail_all(self, error: BaseException) -> None:
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
         self._stop_admitting(error)
-        while self._launched:
-            self._launched.popleft().future.set_exception(error)
+
+    def _resolve_failed(self) -> None:
+        """Jobs are left over only after a failure."""
+        while self._running:
+            self._running.popleft().future.set_exception(self._failure)
         while not self._waiting.empty():
             job = self._waiting.get()
             if job is not None and job.future.set_running_or_notify_cancel():
-                job.future.set_exception(error)
+                job.future.set_exception(self._failure)

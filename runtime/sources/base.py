@@ -2,20 +2,19 @@
 
 import hmac
 import os
-import queue
 import threading
 import time
 from abc import ABC, abstractmethod
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Generator, Optional, Union
+from typing import Generator, Optional
 
+from fruitjet.runtime import ahead
+from fruitjet.runtime.ahead import SharedGenerator
 from fruitjet.runtime.frames import Frame
 
 Frames = Generator[Frame, None, None]
-
-_FRAMES_AHEAD = 2
 
 
 class Source(ABC):
@@ -73,33 +72,7 @@ class Source(ABC):
 
 def read_ahead(frames: Frames) -> Frames:
     """Runs a generator on another thread, a few frames ahead of the caller."""
-    ready: queue.Queue[Union[Frame, Exception, None]] = queue.Queue(_FRAMES_AHEAD)
-    abandoned = threading.Event()
-
-    def produce() -> None:
-        try:
-            with closing(frames):
-                for frame in frames:
-                    ready.put(frame)
-                    if abandoned.is_set():
-                        return
-            ready.put(None)
-        except Exception as error:
-            ready.put(error)
-
-    producer = threading.Thread(target=produce, name="fruitjet-decode", daemon=True)
-    producer.start()
-    try:
-        for item in iter(ready.get, None):
-            if isinstance(item, Exception):
-                raise item
-            yield item
-    finally:
-        abandoned.set()
-        while not ready.empty():  # makes room for the producer's last item
-            ready.get()
-        if threading.main_thread().is_alive():  # at exit, a daemon thread never finishes
-            producer.join()
+    return SharedGenerator(ahead.read_ahead(frames), threading.Event())
 
 
 def paced(frames: Frames, fps: float, stop: threading.Event) -> Frames:

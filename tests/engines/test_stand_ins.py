@@ -97,6 +97,8 @@ def test_work_is_done_only_when_it_is_waited_for(cuda):
 
 @pytest.mark.filterwarnings("ignore")
 def test_misuse_is_recorded(cuda, nano):
+    import simulated
+
     def misuse():
         stream, memory = cuda.Stream(), cuda.mem_alloc(8)
         for call in (
@@ -107,7 +109,7 @@ def test_misuse_is_recorded(cuda, nano):
         ):
             with pytest.raises(AssertionError):
                 call()
-        for call in (stream.synchronize, cuda.Stream, cuda.Context().push):
+        for call in (simulated.Owned()._touch, cuda.Stream, cuda.Context().push):
             thread = threading.Thread(target=call)
             thread.start()
             thread.join()

@@ -1,11 +1,17 @@
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from fruitjet.core.errors import ModelError, SourceError
+from fruitjet.core.errors import EngineError, ModelError, SourceError
+from fruitjet.core.pixels import Shape
 from fruitjet.runtime import Detector, Frame
 from tests.support.blobs import picture
+from tests.support.cameras import wait_for
+
+RED = picture(64, 640, red=(8, 8, 28, 40))
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +34,61 @@ def test_a_stream_gives_every_frame_its_own_result_in_order(detector):
     results = list(detector.stream(iter(frames)))
     assert [result.frame for result in results] == frames
     assert [round(float(result.detections.boxes[0, 0])) for result in results] == list(range(30))
+
+
+def test_a_stream_takes_arrays_and_tells_of_each_frame_before_its_result(detector):
+    submitted = []
+    for number, result in enumerate(detector.stream([RED] * 5, submitted.append)):
+        assert (result.frame.number, result.frame) == (number, submitted[number])
+        assert result.detections.boxes.tolist() == [[8, 8, 28, 40]]
+    assert len(submitted) == 5
+
+
+def test_a_result_does_not_wait_for_the_next_frame_and_its_frame_is_then_freed(detector):
+    asked = threading.Event()
+
+    def camera():
+        yield from (Frame(RED) for _ in range(3))
+        assert asked.wait(30), "a finished result was held back"
+
+    results = detector.stream(camera())
+    frames = [weakref.ref(next(results).frame) for _ in range(3)]
+    wait_for(lambda: not any(frame() for frame in frames))
+    asked.set()
+    assert not list(results)
+
+
+def test_a_sources_error_comes_after_every_earlier_result(detector):
+    def unplugged():
+        yield from [RED] * 7
+        raise SourceError("unplugged")
+
+    seen = []
+    with pytest.raises(SourceError, match="unplugged"):
+        seen.extend(result.frame.number for result in detector.stream(unplugged()))
+    assert seen == list(range(7))
+
+
+def test_a_stream_that_is_left_stops_reading_and_leaves_its_source_open(detector):
+    frames = (Frame(RED, number=number) for number in range(100))
+    for _ in detector.stream(frames):
+        break
+    assert next(frames).number <= detector.engine.depth + 2
+
+
+def test_boxes_of_a_scaled_stream_are_in_the_cameras_pixels(detector):
+    result = detector.detect_frame(Frame(RED, shape=Shape(192, 1920)))
+    assert result.detections.boxes.tolist() == [[24, 24, 84, 120]]
+    assert (result.to_json()["width"], result.frame.image.shape) == (1920, (192, 1920, 3))
+
+
+def test_a_closed_detector_finishes_its_frames_and_then_refuses_more(blob_model):
+    with Detector(blob_model, size=640) as detector:
+        futures = [detector.submit(Frame(RED)) for _ in range(6)]
+    assert [len(future.result(0).detections) for future in futures] == [1] * 6
+    for call in (lambda: detector.detect(RED), lambda: detector.submit(Frame(RED))):
+        with pytest.raises(EngineError, match="closed"):
+            call()
 
 
 def test_threads_do_not_see_each_others_pictures(detector):

@@ -14,10 +14,18 @@ from pathlib import Path
 
 import numpy as np
 
+from fruitjet.core.pixels import Colorimetry, Pixels
 from tests.support import camera_server
 from tests.support.camera_server import BOX, NUMBER_BITS, paint
 
 SYSTEM_PYTHON = "/usr/bin/python3"  # the one that GStreamer's bindings are installed for
+# By their names in GStreamer's caps. The last two are in full range.
+COLORIMETRIES = {
+    "bt601": Colorimetry(0.299, 0.114),
+    "bt709": Colorimetry(0.2126, 0.0722),
+    "1:4:0:0": Colorimetry(0.299, 0.114, True),
+    "1:3:0:0": Colorimetry(0.2126, 0.0722, True),
+}
 
 
 @lru_cache(maxsize=None)
@@ -34,6 +42,35 @@ def read_number(image):
     height, width = image.shape[:2]
     cells = [image[height // 16, int((bit + 0.5) * width / NUMBER_BITS), 1] for bit in range(NUMBER_BITS)]
     return sum(1 << bit for bit, level in enumerate(cells) if level > 127)
+
+
+def padded_nv12(height, width):
+    """Smooth, strong colours in rows with 64 bytes of junk after them: the bytes, their stride, and the two planes."""
+    rows, columns = np.mgrid[:height, :width]
+    stride = (width + 1) // 2 * 2 + 64
+    data = np.full((height + (height + 1) // 2, stride), 7, np.uint8)
+    luma, chroma = data[:height, :width], data[height:].reshape(-1, stride // 2, 2)[:, : (width + 1) // 2]
+    luma[:] = 125 + 60 * np.sin(rows / 3 + columns / 5)
+    chroma[:] = 128 + 50 * np.dstack([np.sin(columns / 40), np.cos(rows / 40)])[::2, ::2]
+    return data.tobytes(), stride, (luma, chroma)
+
+
+def nv12_parser(height, width, colorimetry):
+    """GStreamer's elements that read `padded_nv12`."""
+    stride = padded_nv12(height, width)[1]
+    layout = f"plane-strides=<{stride},{stride}> plane-offsets=<0,{stride * height}>"
+    size = f"width={width} height={height} frame-size={stride * (height + (height + 1) // 2)}"
+    return f"rawvideoparse format=nv12 {size} {layout} colorimetry={colorimetry}"
+
+
+@lru_cache(maxsize=None)
+def gstreamer_nv12(height, width, colorimetry):
+    """An NV12 picture, and GStreamer's own conversion of it to BGR: in 16 bits, as its 8-bit one is 4 levels out."""
+    data, _, planes = padded_nv12(height, width)
+    pipeline = f"fdsrc ! {nv12_parser(height, width, colorimetry)} ! videoconvert ! video/x-raw,format=ARGB64 ! fdsink"
+    converted = subprocess.check_output(["gst-launch-1.0", "-q", *pipeline.split()], input=data)
+    argb = np.frombuffer(converted, np.uint16).reshape(height, width, 4) / 257
+    return Pixels(planes, COLORIMETRIES[colorimetry]), argb[:, :, :0:-1]
 
 
 def red_box(width, height):

@@ -95,13 +95,13 @@ def _gpu(progress: Progress) -> str:
 
 def _kernel(folder: Path, progress: Progress) -> str:
     from fruitjet.engines.tensorrt.device import cuda_context, find_gpu
-    from fruitjet.engines.tensorrt.kernel import LetterboxKernel
+    from fruitjet.engines.tensorrt.kernel import Kernels
 
     _use_empty_cache(folder)
     architecture = find_gpu().architecture
     try:
         with cuda_context():
-            LetterboxKernel(architecture)
+            Kernels(architecture)
     except EngineError as error:
         raise EngineError(f"The CUDA letterbox cannot be used: {str(error).rstrip('.')}. {_REINSTALL}") from None
     return "The CUDA letterbox compiles, and agrees with OpenCV"

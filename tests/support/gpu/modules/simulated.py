@@ -1,7 +1,8 @@
 """The machine behind the stand-ins: its settings, its journal, and CUDA's rules about threads and contexts.
 
 Faults that `StandIn.set` takes:
-    fail        a list of calls that fail as the real ones do, such as "mem_alloc" or "deserialize"
+    fail        a list of calls that fail as the real ones do, such as "mem_alloc", "deserialize" or "capture";
+                "letterbox", "keep_candidates" and "replay" make that work do nothing
     build       by precision: "refused", "needs cudnn", "no memory", "hangs", "crashes", "killed", "killed writing",
                 "crashes at exit"
     outputs     by precision: "zeroed", "nan", "shifted"
@@ -48,16 +49,21 @@ def context_stack():
 
 
 class Owned:
-    """A GPU object: made, used and freed by one thread, with a context current. That rules out concurrent use."""
+    """A GPU object: made, used and freed by one thread, with a context current. That rules out concurrent use.
+
+    Memory, streams and events may be used, but not freed, by other threads too.
+    """
 
     _owner = None
+    _is_shared = False
 
     def __init__(self):
         require(context_stack(), f"{type(self).__name__} made with no context")
         self._owner = threading.current_thread()
 
     def _touch(self, verb="used"):
-        require(threading.current_thread() is self._owner, f"{type(self).__name__} {verb} by another thread")
+        is_allowed = threading.current_thread() is self._owner or (self._is_shared and verb == "used")
+        require(is_allowed, f"{type(self).__name__} {verb} by another thread")
         require(context_stack(), f"{type(self).__name__} {verb} with no context")
 
     def __del__(self):

@@ -69,6 +69,8 @@ class Context:
 
 
 class DeviceAllocation(Owned):
+    _is_shared = True
+
     def __init__(self, size):
         super().__init__()
         self._guarded = np.full(size + _GUARD, _POISON, np.uint8)
@@ -120,28 +122,49 @@ def memcpy_htod(dest, src):
     _memory(dest, src.nbytes)[:] = _bytes_of(src)
 
 
+def to_device(bf_obj):
+    memory = mem_alloc(bf_obj.nbytes)
+    memcpy_htod(memory, bf_obj)
+    return memory
+
+
+def memset_d32_async(dest, data, size, stream):
+    address = int(dest)
+    _on(stream, lambda: _memory(address, 4 * size).view(np.uint32).fill(data))
+
+
+def _on(stream, work):
+    work() if stream is None else stream._queue(work)
+
+
 def memcpy_dtoh(dest, src):
     _bytes_of(dest)[:] = _memory(src, dest.nbytes)
 
 
 def memcpy_htod_async(dest, src, stream):
     require(isinstance(src, _Pinned), "a copy from pageable memory is not asynchronous")
+    record("upload", size=src.nbytes)
     address = int(dest)
     stream._queue(lambda: memcpy_htod(address, src))
 
 
 def memcpy_dtoh_async(dest, src, stream):
     require(isinstance(dest, _Pinned), "a copy to pageable memory is not asynchronous")
-    require(dest.dtype == np.float32 and dest.nbytes == _memory(src).size, "an output buffer's size or type is wrong")
+    is_output = dest.dtype == np.float32 and dest.nbytes == _memory(src).size
+    require(is_output or dest.dtype == np.int32, "an output buffer's size or type is wrong")
+    record("download", size=dest.nbytes)
     _bytes_of(dest).fill(_POISON)  # undefined until the copy is known to be done
     address = int(src)
     stream._queue(lambda: memcpy_dtoh(dest, address))
 
 
 class Stream(Owned):
-    def __init__(self):
+    _is_shared = True
+
+    def __init__(self, flags=0):
         super().__init__()
         self._work = deque()
+        self._captured = None  # a list while a CUDA graph is being captured
         self._broken = False
         self.handle = id(self)
         _streams[self.handle] = self
@@ -151,10 +174,11 @@ class Stream(Owned):
 
     def _queue(self, work):
         self._touch()
-        self._work.append(work)
+        (self._work if self._captured is None else self._captured).append(work)
 
     def _run_while(self, condition):
         self._touch()
+        require(self._captured is None, "a stream cannot be waited for during a capture")
         self._broken |= fails("synchronize")
         if self._broken:
             self._work.clear()
@@ -168,6 +192,8 @@ class Stream(Owned):
 
 
 class Event(Owned):
+    _is_shared = True
+
     def __init__(self, flags=0):
         super().__init__()
         self._stream = None
@@ -176,7 +202,7 @@ class Event(Owned):
     def record(self, stream):
         self._touch()
         reached = self._reached = []
-        self._stream, self._due = stream, time.monotonic() + setting("gpu_ms", 0) / 1e3
+        self._stream = stream
         stream._queue(lambda: reached.append(time.perf_counter()))
         return self
 
@@ -185,11 +211,6 @@ class Event(Owned):
         require(self._stream, "an event that was never recorded does not wait")
         self._stream._run_while(lambda: not self._reached)
         return self
-
-    def query(self):
-        self._touch()
-        record("query")
-        return time.monotonic() >= self._due and bool(self.synchronize())
 
     def time_since(self, start):
         self._touch()
@@ -216,31 +237,46 @@ class Module(Owned):
         self._library = library
 
     def get_function(self, name):
-        return Function(getattr(self._library, f"launch_{name}"), weakref.ref(self))
+        return Function(name, getattr(self._library, f"launch_{name}"), weakref.ref(self))
+
+
+def _letterbox_bytes(frame_height, frame_width, height, width, *rest):
+    step = rest[5]
+    chroma = 2 * ((frame_height + 1) // 2) * ((frame_width + 1) // 2) if step == 1 else 0
+    return frame_height * frame_width * step + chroma, height * width * 3 * 4
+
+
+# Each kernel's parameters, and how many bytes it may use at each of its addresses.
+_KERNELS = {
+    "letterbox": ("PP" + "i" * 10 + "f" * 6, _letterbox_bytes),
+    "keep_candidates": ("PPPiif", lambda rows, classes, conf: (rows * 16, rows * classes * 4, (rows + 1) * 28)),
+}
+_TYPES = {"P": (int, ctypes.c_void_p), "i": (int, ctypes.c_int), "f": (float, ctypes.c_float)}
 
 
 class Function:
-    def __init__(self, launch, module):
-        self._launch, self._module = launch, module
+    def __init__(self, name, launch, module):
+        self._name, self._launch, self._module = name, launch, module
 
     def prepare(self, arg_types):
-        require(arg_types == "PP" + "i" * 9, "not the kernel's parameters")
-        self._types = [{"P": ctypes.c_void_p, "i": ctypes.c_int}[letter] for letter in arg_types]
+        require(arg_types == _KERNELS[self._name][0], "not the kernel's parameters")
+        self._letters = arg_types
         return self
 
     def prepared_async_call(self, grid, block, stream, *args):
         require(self._module() is not None, "a function outlived its module")
         self._module()._touch()
         require(len(block) == 3 and np.prod(block) <= 1024, "not a block's shape")
-        require(len(args) == len(self._types) and all(type(value) is int for value in args), "wrong arguments")
-        frame, tensor, frame_height, frame_width, height, width = args[:6]
-        launch, values = self._launch, [kind(value) for kind, value in zip(self._types, args)]
+        require(list(map(type, args)) == [_TYPES[letter][0] for letter in self._letters], "wrong arguments")
+        name, launch = self._name, self._launch
+        values = [_TYPES[letter][1](value) for letter, value in zip(self._letters, args)]
+        sizes = _KERNELS[name][1](*args[self._letters.count("P") :])
 
         def work():
-            _memory(frame, frame_height * frame_width * 3)
-            if not fails("kernel"):
-                launch(*grid, *block[:2], *values)
-            _memory(tensor, height * width * 3 * 4)
+            list(map(_memory, args, sizes))
+            if not fails(name):
+                launch((ctypes.c_uint * 4)(*grid, *block[:2]), *values)
+            list(map(_memory, args, sizes))
 
-        record("kernel")
-        work() if stream is None else stream._queue(work)
+        record(name)
+        _on(stream, work)
