@@ -40,8 +40,6 @@ class OnnxRuntimeEngine(Engine):
     """On a CPU, a stream of frames takes one core each, which beats sharing cores; a lone frame takes them all."""
 
     def __init__(self, request: EngineRequest, backend: str) -> None:
-        if _PROVIDERS[backend] not in onnxruntime.get_available_providers():
-            raise EngineError("ONNX Runtime has no CUDA support here. Install onnxruntime-gpu.")
         precision, fallbacks = _precision(request, backend)
         self._request = replace(request, sample=None)  # which may be a large photo
         self._is_closed = False

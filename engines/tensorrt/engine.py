@@ -5,7 +5,6 @@ from concurrent.futures import Future
 from typing import Callable, List, Optional
 
 import numpy as np
-import tensorrt as trt
 
 from fruitjet.core.errors import EngineError
 from fruitjet.core.pixels import Image, Pixels
@@ -13,6 +12,7 @@ from fruitjet.engines.base import Candidates, Dense, Engine, EngineInfo, EngineR
 from fruitjet.engines.tensorrt.cache import Entry
 from fruitjet.engines.tensorrt.device import find_gpu
 from fruitjet.engines.tensorrt.kernel import Kernels
+from fruitjet.engines.tensorrt.library import LIBRARY
 from fruitjet.engines.tensorrt.plans import best_entry
 from fruitjet.engines.tensorrt.runner import BUFFER_SETS, Runner, UnloadableError
 from fruitjet.engines.tensorrt.worker import Worker
@@ -39,7 +39,7 @@ class TensorRTEngine(Engine):
         self.entry = entry
         self.info = EngineInfo(
             backend="tensorrt",
-            device=f"{self._gpu.name}, TensorRT {trt.__version__}",
+            device=f"{self._gpu.name}, {LIBRARY}",
             precision=entry.key.precision,
             shape=entry.key.shape,
             letterbox="cuda" if self._has_kernels else "cpu",

@@ -8,15 +8,14 @@ from typing import Any, Callable, Deque, Dict, NamedTuple, Optional, Tuple, Unio
 
 import numpy as np
 import pycuda.driver as cuda
-import tensorrt as trt
 
 from fruitjet.core.card import INPUT, OUTPUTS
 from fruitjet.core.errors import EngineError
 from fruitjet.core.letterbox import Letterbox
 from fruitjet.core.pixels import Image, Pixels, Shape
 from fruitjet.engines.base import Candidates, Dense
-from fruitjet.engines.tensorrt.device import LOGGER, start
 from fruitjet.engines.tensorrt.kernel import CANDIDATE_WORDS, Kernels, candidate_count, unpack_candidates
+from fruitjet.engines.tensorrt.library import LOGGER, start, trt
 from fruitjet.engines.tensorrt.replay import Replay
 
 BUFFER_SETS = 2  # the GPU works for one while the host reads and refills the other

@@ -24,7 +24,19 @@ class Source(ABC):
     fps: Optional[float] = None
     frame_count: Optional[int] = None  # a video's is what its header claims
     is_simulated = False
-    is_named = False  # whether the user chose `name`
+    _own_name: Optional[str] = None  # once the user has chosen another
+
+    @property
+    def default_name(self) -> str:
+        """What it is called unless the user names it."""
+        return self._own_name or self.name
+
+    @property
+    def is_named(self) -> bool:
+        return self._own_name is not None
+
+    def rename(self, name: str) -> None:
+        self._own_name, self.name = self.default_name, name
 
     @property
     def is_live(self) -> bool:

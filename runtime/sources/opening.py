@@ -22,7 +22,7 @@ def open_source(text: str, options: CaptureOptions = _AS_IT_COMES, name: Optiona
     """Raises SourceError for what can never work, but not for a camera that is absent just now."""
     source = _open(text, options)
     if name:
-        source.name, source.is_named = name, True
+        source.rename(name)
     return source
 
 
