@@ -1,46 +1,122 @@
 """A YAML file that gives a command's arguments and options, under the same names."""
 
 import difflib
+import math
 import os
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Tuple, Union
+from typing import Any, Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import click
 
 from fruitjet.core.errors import FruitjetError
 
 _MAX_BYTES = 2**20
+_CAMERA_KEYS = ("camera-size", "camera-fps", "camera-format", "flip", "rotate")
 
 
-def _load(ctx: click.Context, option: click.Parameter, path: Optional[Path]) -> None:
-    """Makes the file's values the defaults, so that the command line wins."""
-    if path is None:
-        return
-    parameters = {_key(known.opts[-1]): known for known in ctx.command.params if known is not option}
-    defaults: Dict[Any, Any] = {}
-    for key, value in _entries(path):
-        where = f"{path}, line {key.start_mark.line + 1}"
-        name = _key(str(key.value))
-        if name not in parameters:
-            close = difflib.get_close_matches(name, parameters, 1)
-            hint = f"Did you mean '{close[0]}'?" if close else f"The keys are: {', '.join(parameters)}."
-            shown = f" '{key.value}'" if name.replace("-", "").isalnum() else ""  # a stray line may hold a password
-            raise FruitjetError(f"{where}: unknown key{shown}. {hint}")
-        if parameters[name].name in defaults:
-            raise FruitjetError(f"{where}: '{name}' is given twice. Keep one.")
+class SourceEntry(NamedTuple):
+    """A source with a name or camera options of its own."""
+
+    address: str
+    name: Optional[str] = None
+    camera: Dict[str, Any] = {}  # noqa: RUF012 (never changed)
+
+
+class _File:
+    """Works on YAML's nodes rather than its values: they know their lines, and keep a size such as 0x640 as typed."""
+
+    def __init__(self, ctx: click.Context, path: Path) -> None:
+        self._ctx, self._path = ctx, path
+        self._parameters = {_key(known.opts[-1]): known for known in ctx.command.params if known.name != "config"}
+        self._source_names: List[str] = []
+
+    def values(self) -> Dict[Any, Any]:
+        entries = self._entries(_document(self._path), self._parameters)
+        return {self._parameters[key].name: self._value(key, node) for key, node in entries}
+
+    def _entries(self, pairs: List[Any], keys: Collection[str]) -> Iterator[Tuple[str, Any]]:
+        seen = set()
+        for key, value in pairs:
+            name = _key(str(key.value))
+            if name not in keys:
+                close = difflib.get_close_matches(name, keys, 1)
+                hint = f"Did you mean '{close[0]}'?" if close else f"The keys are: {', '.join(keys)}."
+                shown = f" '{key.value}'" if name.replace("-", "").isalnum() else ""  # a stray line may hold a password
+                raise self._error(key, f"unknown key{shown}. {hint}")
+            if name in seen:
+                raise self._error(key, f"'{name}' is given twice. Keep one.")
+            seen.add(name)
+            if not _is_null(value):
+                yield name, value
+
+    def _value(self, key: str, node: Any) -> Any:
+        parameter = self._parameters[key]
+        if not (parameter.multiple or parameter.nargs == -1):
+            return self._text(key, node, "give one value.")
+        items = [item for item in (node.value if node.id == "sequence" else [node]) if not _is_null(item)]
+        return [
+            self._source(item) if key == "source" and item.id == "mapping" else self._text(key, item, "give a list.")
+            for item in items
+        ]
+
+    def _source(self, node: Any) -> SourceEntry:
+        own = dict(self._entries(node.value, ("address", "name", *_CAMERA_KEYS)))
+        if "address" not in own:
+            raise self._error(node, "source: give its address, as in {address: 'usb:0', name: left}.")
+        address = self._text("source", own.pop("address"), "give one address.")
+        name = self._value("name", own.pop("name")).strip() if "name" in own else None
+        if name and name.casefold() in self._source_names:
+            raise self._error(node, f"two sources are named '{name}'. Give each its own name.")
+        self._source_names.append((name or "").casefold())
+        camera = {key.replace("-", "_"): self._converted(key, self._value(key, own[key])) for key in own}
+        return SourceEntry(address, name, camera)
+
+    def _text(self, key: str, node: Any, wanted: str) -> str:
+        from fruitjet.runtime.sources.passwords import safe_address
+
+        if node.id != "scalar":
+            raise self._error(node, f"{key}: {wanted}")
+        if not node.value.strip():
+            raise self._error(node, f"{key}: give a value, or leave the line out.")
         try:
-            defaults[parameters[name].name] = _value(ctx, parameters[name], value, path.parent)
+            self._converted(key, node.value)
         except click.BadParameter as error:
-            raise FruitjetError(f"{where}: {name}: {error.message}") from error
-    ctx.default_map = {**(ctx.default_map or {}), **{name: value for name, value in defaults.items() if value}}
+            shown = safe_address(node.value) if "://" in node.value else node.value
+            message = error.message.replace(repr(node.value), repr(shown)).replace(node.value, shown)
+            raise self._error(node, f"{key}: {message}") from None
+        return self._located(self._parameters[key], node.value)
+
+    def _converted(self, key: str, text: str) -> Any:
+        value = self._parameters[key].type.convert(text, self._parameters[key], self._ctx)
+        if isinstance(value, float) and math.isnan(value):  # it passes every range check
+            raise click.BadParameter(f"{text!r} is not a number.")
+        return value
+
+    def _located(self, parameter: click.Parameter, text: str) -> str:
+        """A path is relative to the file, so that a service finds it from any working folder."""
+        from fruitjet.runtime.bundled import locate_model
+
+        folder = self._path.parent
+        path = Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises for an unknown user)
+        if parameter.name in ("model", "extra_model"):
+            return str(locate_model(path, folder))
+        if isinstance(parameter.type, click.Path):
+            return str(folder / path)
+        return str(folder / text) if parameter.name == "source" and os.path.exists(folder / text) else text  # noqa: PTH110
+
+    def _error(self, node: Any, message: str) -> FruitjetError:
+        return FruitjetError(f"{self._path}, line {node.start_mark.line + 1}: {message}")
 
 
 def _key(name: str) -> str:
     return name.lower().replace("_", "-").lstrip("-")
 
 
-def _entries(path: Path) -> List[Any]:
-    """Nodes rather than values: they know their lines, and keep a size such as 0x640 as it was typed."""
+def _is_null(node: Any) -> bool:
+    return node.tag.endswith(":null")
+
+
+def _document(path: Path) -> List[Any]:
     import yaml
 
     if path.stat().st_size > _MAX_BYTES:
@@ -57,45 +133,34 @@ def _entries(path: Path) -> List[Any]:
     return document.value if document else []
 
 
-def _value(ctx: click.Context, parameter: click.Parameter, node: Any, folder: Path) -> Union[str, List[str], None]:
-    takes_many = parameter.multiple or parameter.nargs == -1
-    items = node.value if node.id == "sequence" and takes_many else [node]
-    if any(item.id != "scalar" for item in items):
-        raise click.BadParameter("give one value, or a list." if takes_many else "give one value.")
-    texts = [item.value for item in items if not item.tag.endswith(":null")]
-    for text in texts:
-        if not text:
-            raise click.BadParameter("give a value, or leave the line out.")
-        parameter.type.convert(text, parameter, ctx)
-    # A path is relative to the file, so that a service finds it from any working folder. A source may be a path.
-    if parameter.name in ("model", "extra_model"):
-        from fruitjet.runtime.bundled import locate_model
-
-        texts = [str(locate_model(_from_home(text), folder)) for text in texts]
-    elif isinstance(parameter.type, click.Path):
-        texts = [str(folder / _from_home(text)) for text in texts]
-    elif parameter.name == "source":
-        texts = [str(folder / text) if os.path.exists(folder / text) else text for text in texts]  # noqa: PTH110
-    return texts if takes_many else next(iter(texts), None)
+def _load(ctx: click.Context, option: click.Parameter, path: Optional[Path]) -> Optional[Path]:
+    """Makes the file's values the defaults, so that the command line wins."""
+    if path is not None:
+        values = {name: value for name, value in _File(ctx, path).values().items() if value}
+        ctx.meta["sources"] = values.pop("source", None)
+        ctx.default_map = {**(ctx.default_map or {}), **values}
+    return path
 
 
-def _from_home(text: str) -> Path:
-    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises for an unknown user)
-
-
-def given_or_configured(ctx: click.Context, argument: click.Parameter, given: Tuple[str, ...]) -> Tuple[str, ...]:
-    """For a repeated argument that is required. The Nano's click would not look for one in the file."""
-    values = given or tuple((ctx.default_map or {}).get(str(argument.name), ()))
+def given_or_configured(ctx: click.Context, argument: click.Parameter, given: Tuple[str, ...]) -> Tuple[Any, ...]:
+    """The sources. click would turn an entry into text, and the Nano's would not look for a default at all."""
+    is_typed = ctx.get_parameter_source("source") is click.core.ParameterSource.COMMANDLINE
+    values = (is_typed and given) or ctx.meta.get("sources") or (ctx.default_map or {}).get("source")
     if not values:
         raise click.MissingParameter(ctx=ctx, param=argument)
-    return values
+    return tuple(values)
 
 
 config_option = click.option(
     "--config",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     is_eager=True,
-    expose_value=False,
     callback=_load,
     help="A YAML file that holds any of these arguments and options.",
+)
+classes_option = click.option(
+    "--classes",
+    multiple=True,
+    metavar="NAMES",
+    help="Show and total only these classes, as in ripe,unripe. The others are still tracked and logged.",
 )

@@ -6,8 +6,10 @@ import click
 
 from fruitjet.cli.serve import serve, source_and_options
 
+_DEFAULTS = {"source": ["simulated:0"], "classes": ["ripe", "unripe"]}  # the model also finds stalks
 
-@click.command("demo", context_settings={"default_map": {"source": ["simulated:0"]}})
+
+@click.command("demo", context_settings={"default_map": _DEFAULTS})
 @source_and_options("[SOURCE]...")
 def command(**keywords: Any) -> None:
     """Serve the bundled strawberry model, with nothing to supply.

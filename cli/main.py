@@ -16,6 +16,7 @@ GROUPS = {
         "demo": "Serve the bundled strawberry model on a simulated row.",
         "detect": "Detect objects in a photo, folder, video or camera.",
         "serve": "Detect live, with a web page and an API.",
+        "counts": "Show the rows that serve has counted, or save them as CSV.",
         "address": "Show the service's address, with a QR code for a phone.",
     },
     "Prepare a model": {

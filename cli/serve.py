@@ -1,14 +1,21 @@
+"""fruitjet serve"""
+
 import os
+import socket
 import sys
 from pathlib import Path
-from typing import Any, Callable, Optional, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, Tuple, Union
 
 import click
 
 from fruitjet.cli import options
 from fruitjet.cli.address import print_address
-from fruitjet.cli.config import config_option, given_or_configured
+from fruitjet.cli.config import SourceEntry, classes_option, config_option, given_or_configured
 from fruitjet.cli.output import show_progress
+from fruitjet.cli.output_options import output_options, take_output_options
+
+if TYPE_CHECKING:
+    from fruitjet.workflows.serving import SourceConfig
 
 MAX_SOURCES = 16
 
@@ -20,16 +27,17 @@ def source_and_options(metavar: str) -> Callable[[options.Command], options.Comm
         config_option,
         click.option("--host", default="127.0.0.1", help="0.0.0.0 opens the service to the network, behind a token."),
         click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 takes any free port."),
+        click.option("--name", help="The board's name, in the field log and in MQTT topics.  [default: its host name]"),
+        click.option("--gps", metavar="ADDRESS", help="Log each fruit's position from gpsd, or from gpsd://HOST:PORT."),
         click.option(
             "--extra-model", type=options.PATH, multiple=True, help="Another model to switch to. May be repeated."
         ),
         options.threshold_options,
+        classes_option,
         options.engine_options,
+        options.tile_option,
         options.capture_options,
-        click.option(
-            "--record", type=click.Path(file_okay=False, path_type=Path), help="Keep detections and video here."
-        ),
-        click.option("--record-cap", type=click.FloatRange(0.004, 1e6), default=2.0, help="The most to keep, in GB."),
+        output_options,
     )
 
 
@@ -37,7 +45,7 @@ def source_and_options(metavar: str) -> Callable[[options.Command], options.Comm
 @click.argument("model", type=options.PATH)
 @source_and_options("SOURCE...")
 def command(**keywords: Any) -> None:
-    """Detect live, with a page and an API.
+    """Detect and count live, with a page and an API.
 
     MODEL is a file, or strawberry for the bundled one. SOURCE is a photo, a folder, a video, usb:0, csi:0, an rtsp://
     or http:// address, gst:PIPELINE, or simulated.
@@ -47,30 +55,25 @@ def command(**keywords: Any) -> None:
 
 def serve(
     model: Path,
-    source: Tuple[str, ...],
+    source: Sequence[Union[str, SourceEntry]],
     host: str,
     port: int,
+    name: Optional[str],
     extra_model: Tuple[Path, ...],
-    record: Optional[Path],
-    record_cap: float,
     **keywords: Any,
 ) -> None:
-    from fruitjet.runtime.outputs.recording import Recorder
     from fruitjet.runtime.service.access import remember_address, token_for
     from fruitjet.runtime.service.server import listen
-    from fruitjet.runtime.sources import open_source
     from fruitjet.workflows.model_kinds import require_model
     from fruitjet.workflows.models import resolve_models
-    from fruitjet.workflows.serving import Service
+    from fruitjet.workflows.serving import Service, ServiceConfig
 
-    if len(source) > MAX_SOURCES:
-        raise click.UsageError(f"Give at most {MAX_SOURCES} sources. To show many photos, give their folder.")
     require_model(model)
-    capture = options.take_capture_options(keywords)
-    sources = [open_source(text, capture) for text in source]
+    sources, outputs = _take_sources(source, keywords), take_output_options(keywords)
     with show_progress() as progress:
-        files = resolve_models([model, *extra_model], progress)
-    service = Service(files, sources, Recorder(record, round(record_cap * 1e9)) if record else None)
+        models = resolve_models([model, *extra_model], progress)
+    own = {key: keywords.pop(key) for key in ("conf", "iou", "classes", "gps", "config")}
+    service = Service(ServiceConfig(name or socket.gethostname(), models, sources, outputs, keywords, **own))
     listener = listen(host, port)
     address = listener.getsockname()[:2]
     remember_address(*address)
@@ -78,8 +81,23 @@ def serve(
 
     def load() -> None:
         with show_progress() as progress:
-            service.load(capture, progress, **keywords)
+            service.load(progress)
 
     status = service.run(listener, token_for(address[0]), load)
     sys.stderr.flush()
     os._exit(status)  # open streams and a hung engine would hold up the interpreter's own exit
+
+
+def _take_sources(given: Sequence[Union[str, SourceEntry]], keywords: Dict[str, Any]) -> List["SourceConfig"]:
+    """Removes the camera options from `keywords`. A source's own options come before those."""
+    from fruitjet.workflows.serving import SourceConfig
+
+    if len(given) > MAX_SOURCES:
+        raise click.UsageError(f"Give at most {MAX_SOURCES} sources. To show many photos, give their folder.")
+    entries = [entry if isinstance(entry, SourceEntry) else SourceEntry(entry) for entry in given]
+    sources = [
+        SourceConfig(entry.address, entry.name, options.take_capture_options({**keywords, **entry.camera}))
+        for entry in entries
+    ]
+    options.take_capture_options(keywords)
+    return sources

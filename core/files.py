@@ -16,7 +16,7 @@ def cache_dir() -> Path:
 
 
 def state_dir() -> Path:
-    """Holds what must survive a restart: the token and the counts."""
+    """Holds what must survive a restart: the token and the field log."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "fruitjet"
 
 

@@ -1,48 +1,81 @@
 """Starts the live service, watches over it, and takes it down."""
 
 import faulthandler
-import importlib.util
 import logging
 import os
 import signal
 import socket
 import threading
-import time
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Optional, Sequence
-
-import numpy as np
+from typing import Any, Callable, Dict, NamedTuple, Optional, Sequence
 
 from fruitjet.core.files import state_dir
-from fruitjet.core.letterbox import PADDING, shape_of
 from fruitjet.core.progress import Progress
-from fruitjet.runtime import Detector
-from fruitjet.runtime.live.models import Models
+from fruitjet.runtime.fieldlog.field_log import FieldLog
+from fruitjet.runtime.fieldlog.gps import Gps
+from fruitjet.runtime.frames import Result
+from fruitjet.runtime.live.classes import others
+from fruitjet.runtime.live.loading import Loader
+from fruitjet.runtime.live.models import Model, Models
 from fruitjet.runtime.live.pipeline import Pipeline
-from fruitjet.runtime.outputs.recording import Recorder
+from fruitjet.runtime.live.settings import KeptSettings, Settings
+from fruitjet.runtime.outputs.group import open_outputs
+from fruitjet.runtime.outputs.options import OutputOptions
 from fruitjet.runtime.service import systemd
 from fruitjet.runtime.service.server import Server
 from fruitjet.runtime.service.state import ServiceState
-from fruitjet.runtime.sources import CaptureOptions, Source
+from fruitjet.runtime.sources import CaptureOptions, Source, open_source
 from fruitjet.runtime.telemetry import Telemetry
-from fruitjet.runtime.tracking import CountStore
+from fruitjet.runtime.tiling import resolve_tile
 
-_FIRST_FRAME_S = 10.0
-_SAVE_EVERY_S = 2.0
+_VIEWED_SIDE = 1280  # enough for the page and for recordings
+_WATCH_EVERY_S = 2.0
 _FROZEN_S = 60.0
 _SHUTDOWN_S = 2.7
 
 log = logging.getLogger(__name__)
 
 
+class SourceConfig(NamedTuple):
+    address: str
+    name: Optional[str]
+    capture: CaptureOptions
+
+
+@dataclass(frozen=True)
+class ServiceConfig:
+    board: str
+    models: Dict[str, Path]  # the first one runs
+    sources: Sequence[SourceConfig]
+    outputs: OutputOptions
+    detector: Dict[str, Any]  # its keywords, but for the thresholds
+    conf: float
+    iou: float
+    classes: Sequence[str]
+    gps: Optional[str]
+    config: Optional[Path]  # the YAML file, if one was given
+
+
 class Service:
     """Owns the process: `run` belongs on the main thread, and the process should end when it returns."""
 
-    def __init__(self, files: Dict[str, Path], sources: Sequence[Source], recorder: Optional[Recorder]) -> None:
-        store = CountStore(state_dir() / "counts.json")
-        pipeline = Pipeline(sources, store.load())
-        self._state = ServiceState(pipeline, Models(files, pipeline), Telemetry(), store, recorder)
+    def __init__(self, config: ServiceConfig) -> None:
+        """Raises FruitjetError for a configuration that can never work. Nothing runs yet."""
+        self._config = config
+        known = {name: Model.read(path) for name, path in config.models.items()}
+        side = _needed_side(config, list(known.values()))
+        sources = [open_source(text, replace(camera, needed_side=side), name) for text, name, camera in config.sources]
+        gps = None if config.gps is None else Gps(config.gps)
+        field_log = FieldLog(state_dir(), config.board, sources, gps)
+        pipeline = Pipeline(sources, field_log.sources)
+        self._kept = _kept_settings(config, known, sources, field_log)
+        models = Models(known, self._kept.restore(known), pipeline)
+        outputs = open_outputs(config.outputs, sources, config.board, field_log)
+        feeds, captures = [channel.feed for channel in pipeline.channels], [one.capture for one in config.sources]
+        loader = Loader(models, feeds, captures, config.detector)
+        self._state = ServiceState(pipeline, models, loader, Telemetry(), field_log, outputs, gps)
 
     def run(self, listener: socket.socket, token: Optional[str], load: Callable[[], None]) -> int:
         """Serves until SIGTERM or Ctrl-C, which give 0, or until a worker fails, which gives 1."""
@@ -61,62 +94,80 @@ class Service:
                 status = 0
             finally:
                 _exit_soon(status)
-                self._state.save_counts()
+                self._state.log.stop_counting()  # first, because a camera or the engine may hang until the end
         return status
 
-    def load(self, capture: CaptureOptions, progress: Progress, **detector_options: Any) -> None:
-        models = self._state.models
-        images = self._first_images(capture)
-        has_folder = any(channel.source.kind == "folder" for channel in self._state.pipeline.channels)
-        frames = [] if has_folder else [shape_of(image) for image in images]
-
-        def open_detector(path: Path) -> Detector:
-            return Detector(path, frames=frames, sample=images[0], progress=report, **detector_options)
-
+    def load(self, progress: Progress) -> None:
         def report(stage: str, done: int, total: int) -> None:
-            if models.running is None:
-                models.stage = stage
-                systemd.report_starting(stage)
-                progress(stage, done, total)
+            systemd.report_starting(" ".join(filter(None, (self._state.models.error, stage))))
+            progress(stage, done, total)
 
-        models.load(open_detector, images[0])
+        self._state.loader.load(report)
 
     def _start(self, workers: ExitStack) -> None:
         state = self._state
+        state.models.listeners.append(self._record_settings)
+        self._record_settings(state.models.settings)
+        state.measure_disk()
+        if state.gps:
+            state.gps.start()
+        workers.enter_context(state.log)
         workers.callback(state.telemetry.close)
         workers.callback(state.models.close)
         state.telemetry.start()
-        if state.recorder is not None:
-            state.recorder.start()
-            workers.callback(state.recorder.close)
-            state.pipeline.listeners.append(state.recorder.add)
+        workers.enter_context(state.outputs)
+        state.pipeline.listeners.append(self._output)
         state.pipeline.start()
         workers.callback(state.pipeline.close)
 
-    def _first_images(self, capture: CaptureOptions) -> List[np.ndarray]:
-        """A frame of each source that gives one in time, or else a blank of the likeliest size."""
-        feeds = [channel.feed for channel in self._state.pipeline.channels]
-        # Only TensorRT is tied to the aspect that it starts with, so only then is a slow camera worth waiting for.
-        deadline = time.monotonic() + (_FIRST_FRAME_S if importlib.util.find_spec("tensorrt") else 0)
-        while not all(feed.peek() for feed in feeds) and time.monotonic() < deadline:
-            time.sleep(0.02)
-        width, height = capture.size or (1280, 720)
-        blank = np.full((width, height, 3) if capture.rotate % 180 else (height, width, 3), PADDING, np.uint8)
-        images = [frame.image for frame in (feed.peek() for feed in feeds) if frame]
-        return images + [blank] * (len(feeds) - len(images))
+    def _output(self, index: int, shown: Result) -> None:
+        self._state.outputs.add(index, shown)
+
+    def _record_settings(self, settings: Settings) -> None:
+        model = self._state.models.known[settings.model]
+        self._kept.keep(settings)
+        self._state.log.note_settings(
+            {
+                **settings._asdict(),
+                "model_hash": model.hash,
+                "classes": list(others(model.card.names, settings.hidden)),
+                "hidden": list(settings.hidden),
+                "tile": resolve_tile(self._config.detector["tile"], model.card.tile),
+            }
+        )
 
     def _watch(self, server: Server) -> str:
         """Returns only with what went wrong."""
         while server.is_alive():
             # A driver call that hangs holding the GIL stops this loop too; faulthandler's timer needs no GIL.
             faulthandler.dump_traceback_later(_FROZEN_S, exit=True)
-            fault = self._state.pipeline.fault()
+            fault = self._state.pipeline.fault() or self._state.log.fault()
             if fault:
                 return fault
             systemd.report_alive()
-            self._state.save_counts()
-            server.join(_SAVE_EVERY_S)
+            self._state.measure_disk()
+            self._state.loader.fit_late_cameras()
+            server.join(_WATCH_EVERY_S)
         return "The HTTP server has stopped."
+
+
+def _kept_settings(
+    config: ServiceConfig, models: Dict[str, Model], sources: Sequence[Source], field_log: FieldLog
+) -> KeptSettings:
+    """A service is known by its YAML file, or else by its sources. A new file under a model's name is a new model."""
+    service = config.config.resolve() if config.config else sorted(source.identity(b"") for source in sources)
+    names = {name: model.card.names for name, model in models.items()}
+    configured = Settings.configured(names, config.conf, config.iou, config.classes)
+    given = {"model": models[configured.model].hash, "hidden": list(config.classes)}
+    return KeptSettings(field_log, str(service), configured, given)
+
+
+def _needed_side(config: ServiceConfig, models: Sequence[Model]) -> Optional[int]:
+    """The longest side of a frame that anything uses. Tiles and frames for labelling need every pixel."""
+    options = config.detector
+    if config.outputs.collect or any(resolve_tile(options["tile"], model.card.tile) for model in models):
+        return None
+    return max(_VIEWED_SIDE, options["size"] or 0, *(options["shape"] or ()), *(model.card.size for model in models))
 
 
 def _exit_soon(status: int) -> None:

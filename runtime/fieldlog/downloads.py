@@ -5,11 +5,11 @@ import io
 import json
 from typing import Any, Dict, Iterable, Iterator, NamedTuple, Optional, Sequence, Tuple
 
-from fruitjet.runtime.fieldlog.records import Fruit
+from fruitjet.core.table import spreadsheet_text
+from fruitjet.runtime.fieldlog.records import Fruit, storable
 from fruitjet.runtime.tracking import class_key
 
 _BOM = "\ufeff"  # without it, Excel reads UTF-8 as the local code page
-_FORMULA_STARTS = ("=", "+", "-", "@")
 _ROW_COLUMNS = ("id", "name", "board", "source", "source_id", "started", "ended", "model_name", "model")
 
 
@@ -22,7 +22,7 @@ class Origin(NamedTuple):
     row: Optional[str] = None
 
 
-Batch = Tuple[Origin, Sequence[Fruit]]
+Page = Tuple[Origin, Sequence[Fruit]]
 
 
 def rows_csv(rows: Sequence[Dict[str, Any]]) -> str:
@@ -49,16 +49,16 @@ def fruit_csv_lines(origin: Origin, fruit: Sequence[Fruit]) -> str:
     return _csv((*start, one.track_id, labels[one.label], *one[2:]) for one in fruit)
 
 
-def fruit_csv(batches: Iterable[Batch]) -> Iterator[str]:
+def fruit_csv(pages: Iterable[Page]) -> Iterator[str]:
     yield fruit_csv_header()
-    for origin, fruit in batches:
+    for origin, fruit in pages:
         yield fruit_csv_lines(origin, fruit)
 
 
-def fruit_geojson(batches: Iterable[Batch]) -> Iterator[str]:
+def fruit_geojson(pages: Iterable[Page]) -> Iterator[str]:
     yield '{"type":"FeatureCollection","features":['
     separator = ""
-    for origin, fruit in batches:
+    for origin, fruit in pages:
         yield separator + json.dumps([_feature(origin, one) for one in fruit], separators=(",", ":"))[1:-1]
         separator = ",\n"
     yield "]}\n"
@@ -79,8 +79,4 @@ def _csv(lines: Iterable[Sequence[Any]]) -> str:
 
 
 def _inert(cell: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-    if not isinstance(cell, str):
-        return cell
-    text = cell.encode(errors="replace").decode()  # a file's name need not be UTF-8
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    return spreadsheet_text(storable(cell)) if isinstance(cell, str) else cell

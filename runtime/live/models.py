@@ -1,21 +1,31 @@
-"""The configured models, and the settings of the one that runs."""
+"""The configured models, and which of them runs."""
 
 import logging
 import threading
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, Callable, Dict, NamedTuple, Optional, Sequence, Tuple, Union
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
-import numpy as np
-
-from fruitjet.core.card import read_card
-from fruitjet.core.errors import FruitjetError, UnavailableError
+from fruitjet.core.card import ModelCard, read_card
+from fruitjet.core.errors import EngineError, FruitjetError, UnavailableError
+from fruitjet.core.files import digest
 from fruitjet.core.nms import Thresholds
 from fruitjet.runtime.detector import Detector
-from fruitjet.runtime.frames import Frame
+from fruitjet.runtime.frames import StageTimes
+from fruitjet.runtime.live.opening import Opener
 from fruitjet.runtime.live.pipeline import Pipeline
+from fruitjet.runtime.live.settings import Settings
 
 log = logging.getLogger(__name__)
+
+
+class Model(NamedTuple):
+    path: Path
+    card: ModelCard
+    hash: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Model":
+        return cls(path, read_card(path), digest(path))
 
 
 class Running(NamedTuple):
@@ -26,66 +36,84 @@ class Running(NamedTuple):
 class Models:
     """One model is in memory, but for the moment of a switch: a Nano has no room for more."""
 
-    def __init__(self, files: Dict[str, Path], pipeline: Pipeline) -> None:
-        self.files = files
+    def __init__(self, models: Dict[str, Model], settings: Settings, pipeline: Pipeline) -> None:
+        self.known = models
+        self.settings = settings
         self.running: Optional[Running] = None
+        self.loading: Optional[str] = settings.model
         self.stage = "Starting"  # what is being done while no model runs
-        self._classes = {name: read_card(path).names for name, path in files.items()}
+        self.error: Optional[str] = None  # why the last attempt to start failed
+        self.listeners: List[Callable[[Settings], None]] = []  # called with the settings that have come into force
         self._pipeline = pipeline
-        self._changing = threading.Lock()
+        self._switching, self._changing = threading.Lock(), threading.Lock()
 
-    def load(self, open_detector: Callable[[Path], Detector], sample: np.ndarray) -> None:
-        """Builds every engine now, so that none is built while serving, then runs the first model."""
-        self._open, self._sample = open_detector, sample
-        first, *others = self.files
-        for name in others:
-            open_detector(self.files[name]).close()
-        self._switch(first)
+    def load(self, opener: Opener) -> None:
+        """Builds every engine now, so that none is built while serving, then runs the chosen model."""
+        for name, model in self.known.items():
+            if name != self.settings.model:
+                try:
+                    opener.open(model.path).close()
+                except EngineError as error:
+                    log.warning("It will not be possible to switch to %s. %s", name, error)
+        self._opener = opener
+        self._switch(opener, {})
+        self.error = None
+
+    def reopen(self, opener: Opener) -> None:
+        """Runs the same model at the input shape that `opener` gives it."""
+        with self._switching:
+            self._switch(opener, {})
+            self._opener = opener
 
     def require(self) -> Running:
         if self.running is None:
-            raise UnavailableError(f"The model is not ready. {self.stage}.")
+            raise UnavailableError(" ".join(filter(None, ("The model is not ready.", self.error, f"{self.stage}."))))
         return self.running
 
     def change(self, changes: Dict[str, Any]) -> None:
-        """Applies all of `model`, `conf`, `iou` and `classes` that are given, or none of them."""
-        with self._changing:
-            running = self.require()
-            name = changes.get("model", running.name)
-            if name not in self.files:
-                raise FruitjetError(f"No model is named {name!r}. Choose from: {', '.join(self.files)}.")
-            values: Dict[str, Any] = {key: changes[key] for key in ("conf", "iou") if key in changes}
-            if "classes" in changes or self._classes[name] != running.detector.names:
-                values["classes"] = _class_ids(changes.get("classes"), self._classes[name])
-            thresholds = replace(running.detector.thresholds, **values)
-            if name == running.name:
-                running.detector.thresholds = thresholds
+        """Applies all of the changes, or none. Only a change of model waits for another model to load."""
+        self.require()
+        if "model" not in changes:
+            self._apply(changes)
+            return
+        with self._switching:
+            if self._changed(changes).model == self.settings.model:
+                self._apply(changes)
             else:
-                self._switch(name, thresholds)
+                self._switch(self._opener, changes)
 
     def close(self) -> None:
         if self.running is not None:
             self.running.detector.close()
 
-    def _switch(self, name: str, thresholds: Optional[Thresholds] = None) -> None:
-        detector = self._open(self.files[name])
+    def _changed(self, changes: Dict[str, Any]) -> Settings:
+        name = changes.get("model", self.settings.model)
+        if name not in self.known:
+            raise FruitjetError(f"No model is named {name!r}. Choose from: {', '.join(self.known)}.")
+        return self.settings.changed(changes, self.known[name].card.names)
+
+    def _apply(self, changes: Dict[str, Any], loaded: Optional[Tuple[Detector, StageTimes]] = None) -> None:
+        with self._changing:
+            settings = self._changed(changes)
+            detector = loaded[0] if loaded else self.require().detector
+            detector.thresholds = Thresholds(settings.conf, settings.iou)
+            self._pipeline.hidden = settings.hidden
+            if loaded:
+                self._pipeline.use(*loaded)
+            self.settings, self.running = settings, Running(settings.model, detector)
+            for listener in self.listeners:
+                listener(settings)
+
+    def _switch(self, opener: Opener, changes: Dict[str, Any]) -> None:
+        previous = self.running
+        self.loading = name = changes.get("model", self.settings.model)
         try:
-            detector.thresholds = thresholds or detector.thresholds
-            warm_up = detector.submit(Frame(self._sample)).result()
-        except BaseException:
-            detector.close()
-            raise
-        self._pipeline.use(detector, warm_up.times)
-        previous, self.running = self.running, Running(name, detector)
-        log.info("Running %s on %s", name, detector.engine.info)
+            path, known_hash = self.known[name].path, self.known[name].hash
+            if previous and digest(path) != known_hash:
+                raise UnavailableError(f"The file of {name} has changed since the service started. Restart it.")
+            self._apply(changes, opener.warmed_up(path, previous and previous.detector))
+        finally:
+            self.loading = None
+        log.info("Running %s on %s", name, self.require().detector.engine.info)
         if previous is not None:
             previous.detector.close()
-
-
-def _class_ids(wanted: Optional[Sequence[Union[int, str]]], names: Tuple[str, ...]) -> Optional[Tuple[int, ...]]:
-    if wanted is None:
-        return None
-    for item in wanted:
-        if item not in names and item not in range(len(names)):
-            raise FruitjetError(f"The model has no class {item!r}. It has: {', '.join(names)}.")
-    return tuple(index for index, name in enumerate(names) if index in wanted or name in wanted)

@@ -10,18 +10,21 @@ _MARGIN = 0.25  # of an inference time: room for a late wake-up, paid for in fra
 
 class Pacer:
     def __init__(self, engine: Engine) -> None:
+        self.inferences = 1  # that a frame takes: with tiles, one for each and one for the whole
         self._lanes = engine.lanes
-        self._queues_ahead = engine.info.backend != "cpu"  # a CPU has no spare core to prepare a frame on
+        self._queues_ahead = engine.info.on_gpu  # a CPU has no spare core to prepare a frame on
         self._next_due = math.inf
 
     def delay(self, running: int, now: float) -> float:
         """Seconds until the next frame is due, with `running` frames unfinished; infinite if one must finish first."""
-        if running < self._lanes:
+        at_once = math.ceil(self._lanes / self.inferences)
+        if running < at_once:
             return 0
-        if running == self._lanes and self._queues_ahead:
+        if running == at_once and self._queues_ahead:
             return max(0, self._next_due - now)
         return math.inf
 
     def began(self, now: float, usual: StageTimes) -> None:
-        """The device has just started on a frame."""
-        self._next_due = now + (usual.inference_ms * (1 - _MARGIN) - usual.preprocess_ms) / 1e3
+        """The device has just started on a frame. `usual` holds sums over its tiles."""
+        ahead_ms = (usual.inference_ms * _MARGIN + usual.preprocess_ms) / self.inferences
+        self._next_due = now + (usual.inference_ms - ahead_ms) / 1e3

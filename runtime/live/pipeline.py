@@ -6,14 +6,16 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import Future
-from typing import Callable, Deque, Dict, List, NamedTuple, Optional, Sequence
+from typing import Callable, Deque, List, NamedTuple, Optional, Sequence, Tuple
 
 from fruitjet.runtime.detector import Detector
+from fruitjet.runtime.fieldlog.source_log import SourceLog
 from fruitjet.runtime.frames import Frame, Result, StageTimes
 from fruitjet.runtime.live.channel import Channel
+from fruitjet.runtime.live.classes import without
 from fruitjet.runtime.live.pacing import Pacer
-from fruitjet.runtime.live.totals import count_keys
 from fruitjet.runtime.sources import Feed, Source
+from fruitjet.runtime.tiling import inferences
 
 _HUNG_AFTER_S = 10.0
 _HUNG_AFTER_INFERENCES = 20
@@ -30,12 +32,13 @@ class _Job(NamedTuple):
 class Pipeline:
     """Captures from `start()`, and detects from the first `use()`."""
 
-    def __init__(self, sources: Sequence[Source], saved_counts: Dict[str, Dict[str, int]]) -> None:
+    def __init__(self, sources: Sequence[Source], logs: Sequence[Optional[SourceLog]]) -> None:
         self._wake = threading.Event()
         self.channels = [
-            Channel(source, Feed(source, self._wake.set), key, saved_counts.get(key, {}), len(sources))
-            for source, key in zip(sources, count_keys(sources))
+            Channel(source, Feed(source, self._wake.set), source_log, len(sources))
+            for source, source_log in zip(sources, logs)
         ]
+        self.hidden: Tuple[str, ...] = ()  # classes that are counted, but left out of the results
         self.listeners: List[Callable[[int, Result], None]] = []  # called with a channel's index; must not block
         self._turns = deque(range(len(sources)))  # the channel that has waited longest comes first
         self._jobs: Deque[_Job] = deque()
@@ -56,6 +59,10 @@ class Pipeline:
         if self._thread.ident is None:
             self._progressed = time.monotonic()
             self._thread.start()
+
+    def detect(self, frame: Frame) -> Result:
+        """A picture from outside, between the sources' frames."""
+        return without(self.submit(frame).result(), self.hidden)
 
     def submit(self, frame: Frame) -> "Future[Result]":
         with self._swapping:
@@ -111,13 +118,18 @@ class Pipeline:
 
     def _submit_next(self, now: float) -> bool:
         for index in self._turns:
-            frame = self.channels[index].feed.take()
+            channel = self.channels[index]
+            frame = channel.feed.take()
             if frame is not None:
                 self._turns.remove(index)
                 self._turns.append(index)
+                tile = self._detector.tile
+                self._pacer.inferences = inferences(frame.shape, tile) if tile else 1
                 future = self.submit(frame)
                 future.add_done_callback(self._finished)
                 self._jobs.append(_Job(index, future, now))
+                if channel.log:
+                    channel.log.counting.prepare(frame)
                 return True
         return False
 
@@ -129,7 +141,7 @@ class Pipeline:
     def _publish_finished(self) -> None:
         while self._jobs and self._jobs[0].future.done():
             job = self._jobs.popleft()
-            result = self.channels[job.channel].publish(job.future.result())
+            result = self.channels[job.channel].publish(job.future.result(), self.hidden)
             self._usual = StageTimes(*(0.8 * old + 0.2 * new for old, new in zip(self._usual, result.times)))
             for listener in self.listeners:
                 listener(job.channel, result)

@@ -1,28 +1,56 @@
 """Everything that one running service holds, and what it reports about itself."""
 
-import threading
-from collections import Counter
-from dataclasses import dataclass, field
+import importlib
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Dict, Optional, Sequence
 
 from fruitjet.core.errors import UnavailableError
+from fruitjet.core.files import state_dir
 from fruitjet.runtime.drawing import class_colour
+from fruitjet.runtime.fieldlog.field_log import FieldLog
+from fruitjet.runtime.fieldlog.gps import Gps
+from fruitjet.runtime.fieldlog.records import merged_counts, shown_total
 from fruitjet.runtime.live.channel import Channel
+from fruitjet.runtime.live.classes import others
+from fruitjet.runtime.live.loading import Loader
 from fruitjet.runtime.live.models import Models
 from fruitjet.runtime.live.pipeline import Pipeline
-from fruitjet.runtime.outputs.recording import Recorder
+from fruitjet.runtime.outputs.group import Outputs
 from fruitjet.runtime.telemetry import Readings, Telemetry, explain_rate
-from fruitjet.runtime.tracking import CountStore
+from fruitjet.runtime.tracking import class_labels
+
+PICTURE_FAULTS: Dict[str, str] = {}
+_STAGES = ("preprocess", "inference", "postprocess", "tracking")
+_TOO_FAST = "The camera moves too fast to count reliably. Slow down."
 
 
 @dataclass
 class ServiceState:
+    """Its reports read no disk, because every open page asks for them once a second."""
+
     pipeline: Pipeline
     models: Models
+    loader: Loader
     telemetry: Telemetry
-    store: CountStore
-    recorder: Optional[Recorder] = None
-    _saving: threading.Lock = field(default_factory=threading.Lock)
+    log: FieldLog
+    outputs: Outputs
+    gps: Optional[Gps]
+    disk_free_mb: Optional[float] = None
+
+    def channel(self, source: int) -> Channel:
+        from starlette.exceptions import HTTPException  # the web stack loads later, while the model does
+
+        channels = self.pipeline.channels
+        if not 0 <= source < len(channels):
+            raise HTTPException(404, f"There is no source {source}. They run from 0 to {len(channels) - 1}.")
+        return channels[source]
+
+    def channels(self, source: Optional[int]) -> Sequence[Channel]:
+        return self.pipeline.channels if source is None else [self.channel(source)]
 
     def problem(self, channel: Channel) -> Optional[str]:
         """Why a channel has no fresh result."""
@@ -33,55 +61,111 @@ class ServiceState:
         return self.pipeline.fault() or channel.problem()
 
     def stats(self, channel: Channel) -> Dict[str, Any]:
-        feed, timing, readings = channel.feed.status(), channel.mean_timing(), self.telemetry.latest()
-        running, problem, fps = self.models.running, self.problem(channel), channel.fps()
-        info = running.detector.engine.info if running else None
-        source = channel.source
-        stages = ("preprocess", "inference", "postprocess", "tracking")
+        readings, running, problem = self.telemetry.latest(), self.models.running, self.problem(channel)
+        info = running.detector.engine.info if running and not problem else None
         return {
-            "fps": round(fps, 2),
-            "frames": channel.frames,
-            "dropped": feed.dropped,
-            "frame_age_ms": timing and round(timing.age_ms, 1),
-            "stages_ms": {stage: timing and round(getattr(timing, f"{stage}_ms"), 2) for stage in stages},
-            "source": {"name": source.name, "kind": source.kind, "fps": feed.fps, "reconnects": feed.reconnects},
+            "board": self.log.board,
+            "version": _version(),
+            **_speed(channel),
             "sources": [other.source.name for other in self.pipeline.channels],
-            "model": running and running.name,
-            **{key: info and getattr(info, key) for key in ("backend", "device", "precision", "shape", "letterbox")},
-            "fallbacks": info.fallbacks if info else (),
+            "row": self._row(channel),
+            **self._model(),
             **_hardware(readings),
+            "disk": {"free_mb": self.disk_free_mb},
             "problem": problem,
-            "recording_problem": self.recorder and self.recorder.problem,
-            "advice": explain_rate(readings, info, fps, channel.offered_fps()) if info and not problem else [],
+            **self._warnings(channel),
+            "advice": explain_rate(readings, info, channel.fps(), channel.offered_fps()) if info else [],
         }
 
     def settings(self) -> Dict[str, Any]:
-        name, detector = self.models.require()
-        thresholds, names = detector.thresholds, detector.names
+        names, settings = self.models.require().detector.names, self.models.settings
+        labels = class_labels(names)
         return {
-            "conf": thresholds.conf,
-            "iou": thresholds.iou,
-            "classes": names if thresholds.classes is None else [names[index] for index in thresholds.classes],
-            "model": name,
-            "names": names,
-            "colours": [class_colour(index) for index in range(len(names))],
-            "models": list(self.models.files),
+            "conf": settings.conf,
+            "iou": settings.iou,
+            "classes": others(names, settings.hidden),
+            "model": settings.model,
+            "names": labels,
+            "colours": [class_colour(labels.index(label)) for label in labels],
+            "models": list(self.models.known),
+            "loading": self.models.loading,
         }
 
-    def counts(self, channels: Sequence[Channel]) -> Dict[str, int]:
-        counts = Counter(dict.fromkeys(self.models.running.detector.names if self.models.running else (), 0))
-        for channel in channels:
-            counts.update(channel.totals.counts())
-        return dict(counts)
+    def counts(self, channels: Sequence[Channel]) -> Dict[str, Any]:
+        """Those of the channels' open rows: the model's classes, then any that an earlier model counted."""
+        settings = self.models.settings
+        counted = (channel.log.counting.counts() for channel in channels if channel.log)
+        counts = merged_counts(self.models.known[settings.model].card.names, *counted)
+        return {"counts": counts, "total": shown_total(counts, settings.hidden)}
 
-    def save_counts(self) -> None:
-        """Writes only on a change, to spare an SD card, and keeps the counts of sources that are not in use."""
-        with self._saving:
-            real = [channel for channel in self.pipeline.channels if not channel.source.is_simulated]
-            counts = {channel.key: channel.totals.counts() for channel in real}
-            stored = self.store.load()
-            if any(stored.get(name, {}) != current for name, current in counts.items()):
-                self.store.save({**stored, **counts})
+    def measure_disk(self) -> None:
+        folder = state_dir()
+        with suppress(OSError):
+            existing = next(path for path in (folder, *folder.parents) if path.exists())
+            self.disk_free_mb = round(shutil.disk_usage(str(existing)).free / 2**20, 1)
+
+    def _row(self, channel: Channel) -> Optional[Dict[str, Any]]:
+        row = channel.log and channel.log.counting.row
+        if not row:
+            return None
+        return {"id": row.id, "name": row.name, "started": row.started, "total": self.counts([channel])["total"]}
+
+    def _model(self) -> Dict[str, Any]:
+        running = self.models.running
+        info = running and running.detector.engine.info
+        return {
+            "model": running and running.name,
+            "model_hash": running and self.models.known[running.name].hash,
+            "model_error": self.models.error,
+            "loading": self.models.loading,
+            "tile": running and running.detector.tile,
+            **{key: info and getattr(info, key) for key in ("backend", "device", "precision", "shape", "letterbox")},
+            "fallbacks": info.fallbacks if info else (),
+        }
+
+    def _warnings(self, channel: Channel) -> Dict[str, Any]:
+        fault, too_fast = getattr(channel.feed.status(), "picture_fault", None), channel.is_too_fast()
+        picture, outputs, gps = (
+            fault and PICTURE_FAULTS.get(fault),
+            self.outputs.problems(),
+            self.gps and self.gps.status(),
+        )
+        warnings = [self.log.problem, picture, too_fast and _TOO_FAST, self.loader.problem, *outputs.values()]
+        return {
+            "picture_fault": fault,
+            "picture_problem": picture,
+            "too_fast": too_fast,
+            "log_problem": self.log.problem,
+            "gps": gps,
+            "recording": "record" in outputs,
+            "recording_problem": outputs.get("record"),
+            "outputs": outputs,
+            "warnings": list(filter(None, [*warnings, gps and gps["problem"]])),
+        }
+
+
+@lru_cache(maxsize=None)
+def _version() -> str:
+    metadata = importlib.import_module("importlib.metadata" if sys.version_info >= (3, 8) else "importlib_metadata")
+    return metadata.version("fruitjet")
+
+
+def _speed(channel: Channel) -> Dict[str, Any]:
+    source, feed, timing = channel.source, channel.feed.status(), channel.mean_timing()
+    return {
+        "fps": round(channel.fps(), 2),
+        "frames": channel.frames,
+        "dropped": feed.dropped,
+        "frame_age_ms": timing and round(timing.age_ms, 1),
+        "stages_ms": {stage: timing and round(getattr(timing, f"{stage}_ms"), 2) for stage in _STAGES},
+        "source": {
+            "name": source.name,
+            "kind": source.kind,
+            "fps": feed.fps,
+            "reconnects": feed.reconnects,
+            "counted": source.is_tracked,
+        },
+    }
 
 
 def _hardware(readings: Readings) -> Dict[str, Any]:

@@ -43,4 +43,4 @@ class Uploads:
 
     def _detect(self, body: IO[bytes]) -> Dict[str, Any]:
         body.seek(0)
-        return self._pipeline.submit(Frame(decode_image(body.read(), MAX_PIXELS), "upload")).result().to_json()
+        return self._pipeline.detect(Frame(decode_image(body.read(), MAX_PIXELS), "upload")).to_json()

@@ -1,7 +1,6 @@
 """Follows fruit across frames and counts each once."""
 
 from fruitjet.runtime.tracking.classes import class_key, class_labels, count_objects, distinct
-from fruitjet.runtime.tracking.store import CountStore
 from fruitjet.runtime.tracking.tracker import Sighting, Tracked, Tracker
 
-__all__ = ["CountStore", "Sighting", "Tracked", "Tracker", "class_key", "class_labels", "count_objects", "distinct"]
+__all__ = ["Sighting", "Tracked", "Tracker", "class_key", "class_labels", "count_objects", "distinct"]

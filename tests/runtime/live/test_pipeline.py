@@ -16,11 +16,13 @@ TIMES = StageTimes(2, 100, 1)
 
 
 def engine(backend, lanes):
-    return SimpleNamespace(lanes=lanes, depth=lanes + 1, info=SimpleNamespace(backend=backend))
+    return SimpleNamespace(lanes=lanes, depth=lanes + 1, info=SimpleNamespace(on_gpu=backend != "cpu"))
 
 
 class HeldDetector:
     """Finishes a frame only when the test says so."""
+
+    tile = None
 
     def __init__(self, lanes):
         self.engine = engine("cpu", lanes)
@@ -60,7 +62,7 @@ def run():
     pipelines = []
 
     def start(*cameras, lanes=1):
-        pipeline, detector, published = Pipeline(cameras, {}), HeldDetector(lanes), []
+        pipeline, detector, published = Pipeline(cameras, [None] * len(cameras)), HeldDetector(lanes), []
         pipelines.append(pipeline)
         pipeline.listeners.append(lambda index, result: published.append(result.frame.number))
         pipeline.start()

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from fruitjet.core.files import state_dir
+from fruitjet.runtime.fieldlog.field_log import FieldLog
 from tests.support.cameras import LoopbackCamera, has_rtsp_server, red_box, wait_for
 from tests.support.commands import fruitjet
 from tests.support.service import Served
@@ -21,7 +22,7 @@ def with_fault(code):
         "from fruitjet.runtime import detector, sources\n"
         "from fruitjet.runtime.live import pipeline\n"
         "pipeline._HUNG_AFTER_S = 1\n"
-        "calls, select = itertools.count(), detector.select\n"
+        "calls, select = itertools.count(), detector.refine\n"
     )
     return [sys.executable, "-c", f"{prelude}{code}\nfrom fruitjet.cli.main import main; main()"]
 
@@ -54,8 +55,7 @@ def test_a_camera_may_be_absent_freeze_and_return_at_another_size(blob_model, sc
 
 def test_counts_survive_being_killed(blob_model):
     def saved():
-        path = state_dir() / "counts.json"
-        return path.exists() and list(json.loads(path.read_text())["counts"].values()) == [{"red": 1}]
+        return [row.counts for row in FieldLog(state_dir(), "").rows()] == [{"red": 1}]
 
     with LoopbackCamera("http") as camera:
         with Served(blob_model, camera.start().url) as served:
@@ -78,8 +78,8 @@ def test_sigterm_ends_it_cleanly_with_a_viewer_attached_and_keeps_the_recording(
 @pytest.mark.parametrize(
     ("code", "message"),
     [
-        ("detector.select = lambda *given: select(*given) if next(calls) < 3 else time.sleep(999)", "no result for"),
-        ("detector.select = lambda *given: select(*given) if next(calls) < 3 else 1 / 0", "pipeline stopped"),
+        ("detector.refine = lambda *given: select(*given) if next(calls) < 3 else time.sleep(999)", "no result for"),
+        ("detector.refine = lambda *given: select(*given) if next(calls) < 3 else 1 / 0", "pipeline stopped"),
         ("sources.Feed._publish = lambda *given: 1 / 0", "has died"),
     ],
 )
