@@ -5,19 +5,26 @@ from typing import Optional
 
 import click
 
-from fruitjet.cli.options import PATH, output_option
+from fruitjet.cli.options import PATH, output_option, together
 from fruitjet.cli.output import refuse_overwriting, show_progress
+
+code_option = click.option(
+    "--code", type=PATH, metavar="DIR", help="Trust the checkpoint, and run it on the modules in this folder."
+)
+conversion_options = together(
+    click.option("--size", type=int, help="The long side to run at.  [default: the trained size, else 640]"),
+    click.option(
+        "--names", "names_file", type=PATH, metavar="FILE", help="Class names: one on each line, or a data.yaml."
+    ),
+    code_option,
+    click.option("--layout", metavar="NAME", help="How to read an ONNX file's outputs, where export asks for it."),
+)
 
 
 @click.command("export")
 @click.argument("model", type=PATH)
 @output_option(".onnx", text="The model file to write, such as model.onnx.")
-@click.option("--size", type=int, help="The long side to run at.  [default: the trained size, else 640]")
-@click.option("--names", "names_file", type=PATH, metavar="FILE", help="Class names: one on each line, or a data.yaml.")
-@click.option(
-    "--code", type=PATH, metavar="DIR", help="Trust the checkpoint, and run it on the modules in this folder."
-)
-@click.option("--layout", metavar="NAME", help="How to read an ONNX file's outputs, where export asks for it.")
+@conversion_options
 def command(
     model: Path,
     output: Path,

@@ -5,6 +5,7 @@ from typing import Any, Optional
 
 import click
 
+from fruitjet.cli.export import code_option
 from fruitjet.cli.options import CHECKPOINT, PATH, PRUNING_METHOD, needs_extra, output_option
 from fruitjet.cli.output import refuse_overwriting, show_progress
 from fruitjet.core.errors import FruitjetError
@@ -21,18 +22,25 @@ from fruitjet.core.errors import FruitjetError
 @click.option("--sparse-epochs", type=click.IntRange(0), default=0, help="First train with the group penalty on DATA.")
 @click.option("--penalty", default=0.0005, help="The strength of that penalty.")
 @click.option("--size", type=int, help="The long side of DATA's photos.  [default: the trained size, else 640]")
+@code_option
 @needs_extra("train")
 def command(
-    checkpoint: Path, data: Optional[Path], output: Path, sparse_epochs: int, penalty: float, **options: Any
+    checkpoint: Path,
+    data: Optional[Path],
+    output: Path,
+    sparse_epochs: int,
+    penalty: float,
+    code: Optional[Path],
+    **options: Any,
 ) -> None:
-    """Remove whole channels from a checkpoint, down to a share of its FLOPs."""
-    from fruitjet.networks.checkpoint import load_checkpoint
+    """Remove whole channels from a checkpoint or an ONNX file, down to a share of its FLOPs."""
+    from fruitjet.export.trainable_torch import load_trainable
     from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
     from fruitjet.training.pruning import prune
     from fruitjet.training.pruning.chart import chart_path, draw_channels
 
     refuse_overwriting(output, checkpoint)
-    start = load_checkpoint(checkpoint)
+    start = load_trainable(checkpoint, code)
     with show_progress() as progress:
         if sparse_epochs:
             from fruitjet.training.pruning.sparsity import train_sparse
@@ -53,3 +61,5 @@ def command(
         f"{pruned.gflops_before:.2f} to {pruned.gflops_after:.2f} GFLOPs at 640x640, a ratio of {pruned.ratio:.2f}. "
         "Recover its accuracy with fruitjet distill."
     )
+    if pruned.left_whole:
+        click.echo(pruned.whole_note)

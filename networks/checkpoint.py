@@ -14,7 +14,7 @@ from fruitjet.networks.checkpoints.safetensors_file import Checkpoint, read_stor
 from fruitjet.networks.checkpoints.saved_modules import CODE_ADVICE
 from fruitjet.networks.own_code import adopt, importing_from
 
-__all__ = ["Checkpoint", "load_checkpoint"]
+__all__ = ["Checkpoint", "is_checkpoint", "load_checkpoint"]
 
 _WRAPPERS = {
     "YOLO": "model",
@@ -33,9 +33,17 @@ _OTHER_TASKS = {
 
 def load_checkpoint(path: Path, code: Path | None = None) -> Checkpoint:
     """Runs nothing from the file, unless `code` gives the folder that holds the classes which it names."""
+    return _load_ours(path) if _start(path)[8:] == b'{"' else _load_pickled(path, code)
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Rather than an ONNX file."""
+    return _start(path).startswith(b"PK") or _start(path)[8:] == b'{"'
+
+
+def _start(path: Path) -> bytes:
     with path.open("rb") as file:
-        is_safetensors = file.read(10)[8:] == b'{"'
-    return _load_ours(path) if is_safetensors else _load_pickled(path, code)
+        return file.read(10)
 
 
 def _load_ours(path: Path) -> Checkpoint:

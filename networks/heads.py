@@ -111,6 +111,16 @@ class AnchorHead(Head):
         return _rows(boxes, 4), scores
 
 
+def same_rows(first: Dense, second: Dense) -> bool:
+    """Whether two networks gave the same boxes and scores. Heads list their rows in different orders."""
+    if [x.shape for x in first] != [x.shape for x in second]:
+        return False
+    (boxes, scores), (other_boxes, other_scores) = ([x.sort(1).values for x in dense] for dense in (first, second))
+    # A trial picture scores near zero everywhere, so scores are compared mainly by ratio.
+    agreeing = boxes.isclose(other_boxes, rtol=1e-3, atol=0.1), scores.isclose(other_scores, rtol=5e-3, atol=1e-6)
+    return all(x.float().mean() >= 0.99 for x in agreeing)  # a few rows may magnify rounding
+
+
 def _run_level(branches: Sequence[nn.Module], maps: Tensor | Sequence[Tensor]) -> Level:
     inputs = [maps] * len(branches) if isinstance(maps, Tensor) else maps
     return tuple(branch(x) for branch, x in zip(branches, inputs, strict=True))

@@ -1,42 +1,96 @@
 """A detector as a list of layers, each reading earlier ones, and a head."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from fruitjet.networks.graph.layers import Constant, Operator
 from fruitjet.networks.heads import Dense, Head, Level
 
-Source = int | Sequence[int]  # a layer's index, counted back from the reader if negative; or several, read as a list
+# A layer's index, counted back from the reader if negative; or several sources, which are read as a list.
+Source = int | Sequence["Source"]
 
 
 class Network(nn.Module):
+    labels: tuple[str, ...] = ()
+
     def __init__(
-        self, layers: Sequence[nn.Module], sources: Sequence[Source], head: Head, taps: Sequence[Source]
+        self,
+        layers: Sequence[nn.Module],
+        sources: Sequence[Source],
+        head: Head,
+        taps: Sequence[Source],
+        labels: Sequence[str] = (),
     ) -> None:
-        """`sources` says what each layer reads, and `taps` what each level of the head (or each branch) reads."""
+        """`sources` says what each layer reads, and `taps` what each level of the head (or each branch) reads.
+
+        A network that was read from a graph has `labels`, which say where each layer was in the original.
+        """
         super().__init__()
         self.layers = nn.ModuleList(layers)
         self.sources = tuple(sources)
         self.head = head
         self.taps = tuple(taps)
+        self.labels = tuple(labels)
 
-    def maps(self, images: Tensor) -> list[Tensor]:
-        """Every layer's output, for RGB images from 0 to 1."""
-        maps: list[Tensor] = []
-        for layer, source in zip(self.layers, self.sources, strict=True):
-            maps.append(layer(_read(maps or [images], source)))
+    def maps(self, images: Tensor, keep_all: bool = True) -> list[Tensor]:
+        """Every layer's output, for RGB images from 0 to 1. Without `keep_all`, only those that the head reads."""
+        maps: list[Any] = []
+        readers = enumerate(() if keep_all else (*self.sources, self.taps))
+        last_reader = {index % max(reader, 1): reader for reader, source in readers for index in indices_in(source)}
+        for number, (layer, source) in enumerate(zip(self.layers, self.sources, strict=True)):
+            maps.append(layer(read_source(maps or [images], source)))
+            for index in indices_in(source) if number else ():
+                if last_reader.get(index % number) == number:
+                    maps[index % number] = None  # a graph has hundreds of maps, and a batch of them fills the memory
         return maps
 
     def read_out(self, maps: list[Tensor]) -> list[Level]:
-        return self.head([_read(maps, tap) for tap in self.taps])
+        return self.head(read_source(maps, self.taps))
 
     def raw(self, images: Tensor) -> list[Level]:
         """The head's maps before decoding."""
-        return self.read_out(self.maps(images))
+        return self.read_out(self.maps(images, keep_all=False))
 
     def forward(self, images: Tensor) -> Dense:
         return self.head.decode(self.raw(images))
 
+    def head_layers(self) -> list[int]:
+        """The layer that each level of the head reads, finest first. Where a level reads several, that of its boxes."""
+        return [next(indices_in(tap)) for tap in self.taps]
 
-def _read(maps: list[Tensor], source: Source) -> Tensor | list[Tensor]:
-    return maps[source] if isinstance(source, int) else [maps[index] for index in source]
+    def feature_layers(self, maps: Sequence[Any]) -> list[int]:
+        """The layers whose outputs are pictures. A graph also has layers for sizes, pooled values and attention."""
+        read_by_head = self.head_layers()
+        return [
+            number
+            for number, (layer, x) in enumerate(zip(self.layers, maps, strict=True))
+            if number in read_by_head
+            or (
+                not isinstance(layer, Operator | Constant) and isinstance(x, Tensor) and min(x.shape[2:], default=1) > 1
+            )
+        ]
+
+    def probe(self) -> Tensor:
+        """Two small pictures of noise. The backbone may go down to a coarser stride than the head reads."""
+        side = 2 * max(32, *self.head.strides)
+        return torch.rand(2, 3, side, side, generator=torch.Generator().manual_seed(0))
+
+    def label(self, name: str) -> str:
+        """A submodule's name as users know it."""
+        kind, number, *_ = [*name.split("."), ""]
+        return self.labels[int(number)] if self.labels and kind == "layers" else name.removesuffix(".conv")
+
+
+def read_source(maps: Any, source: Source) -> Any:
+    return maps[source] if isinstance(source, int) else [read_source(maps, part) for part in source]
+
+
+def indices_in(source: Source) -> Iterator[int]:
+    if isinstance(source, int):
+        yield source
+    else:
+        for part in source:
+            yield from indices_in(part)

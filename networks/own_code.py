@@ -18,7 +18,7 @@ from fruitjet.core.errors import ModelError
 from fruitjet.networks.checkpoints.pickle_file import Finder, StandIn, class_path
 from fruitjet.networks.checkpoints.rebuilding import view, walk
 from fruitjet.networks.checkpoints.stock_heads import rebuild_head
-from fruitjet.networks.heads import Dense, Head
+from fruitjet.networks.heads import Dense, Head, same_rows
 
 
 def importing_from(folder: Path) -> Finder:
@@ -73,7 +73,7 @@ def adopt(model: Any) -> tuple[nn.Module, tuple[int, ...]]:
     with torch.no_grad(), suppress(ModelError, RuntimeError, TypeError, ValueError):
         swapped = copy.deepcopy(model)
         swapped.model[-1] = _OurDecoding(rebuild_head(view(swapped.model[-1])), head).eval()
-        if _same_rows(own(images), swapped(images)):
+        if same_rows(own(images), swapped(images)):
             return swapped, strides
     return own, strides
 
@@ -87,13 +87,6 @@ def _check_structure(model: Any) -> None:
             f"The checkpoint's {class_path(model)} is not built like a YOLO detector: a Sequential named model that "
             "ends in a head with strides. Export it to ONNX with its own tools, and give that file."
         )
-
-
-def _same_rows(first: Dense, second: Dense) -> bool:
-    """Heads list their rows in different orders."""
-    (boxes, scores), (other_boxes, other_scores) = ([x.sort(1).values for x in dense] for dense in (first, second))
-    # Noise scores near zero everywhere, so scores are compared by ratio alone.
-    return boxes.allclose(other_boxes, rtol=1e-4, atol=0.01) and scores.allclose(other_scores, rtol=1e-3, atol=1e-20)
 
 
 class _OurDecoding(nn.Module):

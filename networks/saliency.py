@@ -10,26 +10,19 @@ from fruitjet.core.errors import FruitjetError
 from fruitjet.networks.network import Network
 
 
-def head_layers(network: Network) -> list[int]:
-    """The layer that each level of the head reads, finest first. Where a level reads several, that of its boxes."""
-    return [tap if isinstance(tap, int) else tap[0] for tap in network.taps]
-
-
 @torch.no_grad()
 def feature_maps(network: Network, image: Tensor, layer: int) -> Tensor:
     """[channels, height, width], for an image of [1, 3, H, W]."""
-    _check_layers(network, [layer])
-    return network.maps(image)[layer][0]
+    return _chosen(network, network.maps(image), [layer])[0][0]
 
 
 @torch.enable_grad()
 def grad_cam(network: Network, image: Tensor, layers: Sequence[int], class_ids: Sequence[int], conf: float) -> Tensor:
     """[H, W] from 0 to 1, for the scores of `class_ids` that are above `conf`. It is all 0 where none is."""
-    _check_layers(network, layers)
     maps = network.maps(image.clone().requires_grad_())
     _, scores = network.head.decode(network.read_out(maps))
     best = scores[0, :, list(class_ids)].amax(1)
-    chosen = [maps[layer] for layer in layers]
+    chosen = _chosen(network, maps, layers)
     gradients = torch.autograd.grad((best * (best > conf)).sum(), chosen, materialize_grads=True)
     heat = torch.zeros_like(image[:, :1])
     for x, gradient in zip(chosen, gradients, strict=True):
@@ -39,7 +32,10 @@ def grad_cam(network: Network, image: Tensor, layers: Sequence[int], class_ids: 
     return heat[0, 0] / heat.max().clamp(min=1e-30)
 
 
-def _check_layers(network: Network, layers: Sequence[int]) -> None:
+def _chosen(network: Network, maps: list[Tensor], layers: Sequence[int]) -> list[Tensor]:
+    pictures = network.feature_layers(maps)
     for layer in layers:
-        if not 0 <= layer < len(network.layers):
-            raise FruitjetError(f"There is no layer {layer}. Choose from 0 to {len(network.layers) - 1}.")
+        if layer not in pictures:
+            choices = f"0 to {len(maps) - 1}" if len(pictures) == len(maps) else ", ".join(map(str, pictures))
+            raise FruitjetError(f"There is no layer {layer} with feature maps. Choose from {choices}.")
+    return [maps[layer] for layer in layers]

@@ -1,7 +1,8 @@
 """Rewrites convolutions and keeps what they have learned: splitting, widening, merging, changing classes."""
 
 import copy
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,8 @@ from fruitjet.evaluation.names import name_key
 from fruitjet.networks.blocks import ConvUnit, ParallelConvs
 from fruitjet.networks.heads import AnchorHead
 from fruitjet.networks.network import Network
+
+_FRESH_FILTER_LENGTH = 3**-0.5  # as PyTorch starts a convolution
 
 
 def with_weights(conv: nn.Conv2d, weight: Tensor, bias: Tensor | None) -> nn.Conv2d:
@@ -27,10 +30,10 @@ def split_channels(unit: ConvUnit, widths: Sequence[int], repeats: int = 1) -> l
     if unit.conv.groups != 1 or unit.conv.out_channels != sum(widths) * repeats:
         raise ValueError(f"{unit.conv} does not split into {repeats} x {list(widths)} channels")
     runs = torch.arange(unit.conv.out_channels).reshape(repeats, -1).split(list(widths), 1)
-    return [_take_channels(unit, run.flatten()) for run in runs]
+    return [take_channels(unit, run.flatten()) for run in runs]
 
 
-def _take_channels(unit: ConvUnit, channels: Tensor) -> ConvUnit:
+def take_channels(unit: ConvUnit, channels: Tensor) -> ConvUnit:
     conv, norm = unit.conv, unit.norm
     if isinstance(norm, nn.BatchNorm2d):
         state = {name: value[channels] if value.ndim else value for name, value in norm.state_dict().items()}
@@ -60,6 +63,41 @@ def with_relu(network: Network) -> Network:
         if isinstance(layer, nn.SiLU):
             changed.set_submodule(name, nn.ReLU())
     return changed
+
+
+@torch.no_grad()
+def insert_batch_norm(network: Network, pictures: Iterable[Tensor]) -> None:
+    """Gives a network with folded BatchNorms new ones, measured on `pictures`, that leave its answers as they were.
+
+    Without them, the usual learning rates would wreck it. Export folds them away again.
+    """
+    units = [unit for unit in network.modules() if isinstance(unit, ConvUnit)]
+    if any(isinstance(unit.norm, nn.BatchNorm2d) for unit in units):
+        return
+    moments: dict[nn.Module, list[Tensor]] = defaultdict(list)
+
+    def measure(conv: nn.Module, _: object, x: Tensor) -> None:
+        if min(x.shape[2:]) > 1:  # a batch has too few pooled values to be normalised by
+            moments[conv].append(torch.stack(torch.var_mean(x, (0, 2, 3), correction=0)))
+
+    hooks = [unit.conv.register_forward_hook(measure) for unit in units if unit.conv.bias is not None]
+    for images in pictures:
+        network.eval().raw(images)
+    for hook in hooks:
+        hook.remove()
+    for unit in (unit for unit in units if unit.conv in moments and unit.conv.out_channels > 1):
+        variances, means = torch.stack(moments[unit.conv], 1)
+        _unfold(unit, means.mean(0), variances.mean(0) + means.var(0, correction=0))
+
+
+def _unfold(unit: ConvUnit, mean: Tensor, variance: Tensor) -> None:
+    """The filters also get the length of fresh ones, since that sets how far a step turns them."""
+    conv, norm = unit.conv, nn.BatchNorm2d(len(mean), eps=0.001).eval()
+    gain = _FRESH_FILTER_LENGTH / conv.weight.flatten(1).norm(dim=1).clamp(min=1e-3)
+    state = {"running_mean": gain * (mean - conv.get_parameter("bias")), "running_var": gain**2 * variance}
+    state |= {"weight": (state["running_var"] + norm.eps).sqrt() / gain, "bias": mean}
+    norm.load_state_dict(state, strict=False)
+    unit.conv, unit.norm = with_weights(conv, conv.weight * gain.reshape(-1, 1, 1, 1), None), norm
 
 
 def merge_parallel_convs(module: nn.Module) -> None:

@@ -11,18 +11,16 @@ import torch
 from fruitjet.core.errors import FruitjetError
 from fruitjet.core.letterbox import Letterbox, Shape, fit_shape, shape_of, to_tensor
 from fruitjet.evaluation.names import name_key
-from fruitjet.networks.checkpoint import load_checkpoint
-from fruitjet.networks.network import Network
-from fruitjet.networks.saliency import feature_maps, grad_cam, head_layers
+from fruitjet.export.trainable_torch import load_trainable
+from fruitjet.networks.saliency import feature_maps, grad_cam
 
 GRID_SIDE = 4
 
 
 class Explainer:
-    def __init__(self, path: Path, photo: np.ndarray, size: int | None = None) -> None:
-        self._checkpoint = load_checkpoint(path)
-        assert isinstance(self._checkpoint.network, Network)  # no code of its own was loaded
-        self._network = self._checkpoint.network
+    def __init__(self, path: Path, photo: np.ndarray, size: int | None = None, code: Path | None = None) -> None:
+        self._checkpoint = load_trainable(path, code)
+        self._network = self._checkpoint.trainable
         self._photo = photo
         shape = fit_shape(shape_of(photo), size or self._checkpoint.input_size(), self._checkpoint.stride)
         self._letterbox = Letterbox.fit(shape_of(photo), shape)
@@ -30,7 +28,7 @@ class Explainer:
 
     def heat_map(self, layers: Sequence[int], classes: Sequence[str], conf: float) -> np.ndarray:
         """The photo, tinted from blue to red."""
-        layers = layers or head_layers(self._network)
+        layers = layers or self._network.head_layers()
         heat = grad_cam(self._network, self._image, layers, self._class_ids(classes), conf)
         if not heat.any():
             raise FruitjetError(
@@ -42,7 +40,7 @@ class Explainer:
 
     def feature_grid(self, layers: Sequence[int]) -> np.ndarray:
         """For each layer a grid: the photo, the mean of all channels, then the channels that vary most."""
-        return np.vstack([self._grid(layer) for layer in layers or head_layers(self._network)[:1]])
+        return np.vstack([self._grid(layer) for layer in layers or self._network.head_layers()[:1]])
 
     def _grid(self, layer: int) -> np.ndarray:
         channels = feature_maps(self._network, self._image, layer).numpy()

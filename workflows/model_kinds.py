@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fruitjet.core.card import find_card
 from fruitjet.core.errors import ModelError
-from fruitjet.runtime.bundled import STRAWBERRY, locate_model
+from fruitjet.runtime.bundled import locate_model
 
 MAX_BYTES = 2**31  # the most that an ONNX file can hold
 
@@ -70,16 +70,9 @@ def require_model(model: Path) -> None:
 
 
 def require_checkpoint(model: Path) -> Path:
-    """For the jobs that work on PyTorch layers, which no ONNX file has."""
-    path = locate_model(model)
-    if path == STRAWBERRY:
-        raise ModelError(
-            f"{model} is the bundled model, which comes as ONNX only, and this command needs a checkpoint. "
-            "Give a .pt or .safetensors file, or make one: fruitjet train yolov8 DATA -o best.safetensors"
-        )
-    if kind_of(path) is not Kind.CHECKPOINT:
-        raise ModelError(f"{model} is an ONNX file, and this command works on PyTorch layers. Give its checkpoint.")
-    return path
+    """The file of a model to train, prune or explain. Any kind will do."""
+    require_model(model)
+    return locate_model(model)
 
 
 def _read_start(path: Path) -> bytes:

@@ -40,15 +40,15 @@ def convert_onnx(
 ) -> ModelCard:
     if output.exists() and source.exists() and output.samefile(source):
         raise ModelError(f"Writing {output} would replace the original. Choose another name.")
-    model, card = _converted(Source.read(source), size, names, layout)
+    model, card = converted(Source.read(source), size, names, layout)
     for blocker in blockers(model, "4.6"):
         log.warning("A Jetson Nano cannot build this model (%s). Export the checkpoint: %s", blocker, FROM_CHECKPOINT)
     write_model_file(model, card, output)
     return card
 
 
-def _converted(
-    source: Source, size: Optional[int], names: Optional[Sequence[str]], asked: Optional[str]
+def converted(
+    source: Source, size: Optional[int] = None, names: Optional[Sequence[str]] = None, asked: Optional[str] = None
 ) -> Tuple[onnx.ModelProto, ModelCard]:
     asked = asked and asked.lower()
     _check_request(source, size, asked)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from fruitjet.core.errors import ModelError
 from fruitjet.networks import blocks
 from fruitjet.networks.checkpoints.saved_modules import LAYERS, setting_names
+from fruitjet.networks.graph.layers import Constant, Operator, Select
 from fruitjet.networks.heads import AnchorHead, DistanceHead
 from fruitjet.networks.network import Network
 
@@ -25,9 +26,11 @@ _BLOCKS: dict[str, type[nn.Module]] = {
     "Branches": blocks.Branches,
     "C2f": blocks.C2f,
     "Cascade": blocks.Cascade,
+    "CentreToSides": blocks.CentreToSides,
     "ChannelAttention": blocks.ChannelAttention,
     "CoarseGate": blocks.CoarseGate,
     "Concat": blocks.Concat,
+    "Constant": Constant,
     "ConvUnit": blocks.ConvUnit,
     "DepthToSpace": blocks.DepthToSpace,
     "DistanceHead": DistanceHead,
@@ -35,12 +38,15 @@ _BLOCKS: dict[str, type[nn.Module]] = {
     "Gate": blocks.Gate,
     "GatedAdd": blocks.GatedAdd,
     "GuidedFusion": blocks.GuidedFusion,
+    "JointScore": blocks.JointScore,
     "ModuleList": nn.ModuleList,
     "Network": Network,
+    "Operator": Operator,
     "ParallelConvs": blocks.ParallelConvs,
     "PartialConv": blocks.PartialConv,
     "PartialResidual": blocks.PartialResidual,
     "Residual": blocks.Residual,
+    "Select": Select,
     "Sequential": nn.Sequential,
     "SpaceToDepth": blocks.SpaceToDepth,
     "SpatialAttention": blocks.SpatialAttention,

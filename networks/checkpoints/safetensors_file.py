@@ -15,8 +15,9 @@ from fruitjet.core.card import CARD_KEY
 from fruitjet.core.errors import ModelError
 from fruitjet.core.files import replacing
 from fruitjet.networks.checkpoints.json_description import assemble, describe
+from fruitjet.networks.network import Network
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 added `tile`
 DEFAULT_SIZE = 640
 
 
@@ -27,9 +28,16 @@ class Checkpoint:
     classes: int
     names: tuple[str, ...]  # as stored: may be empty
     trained_size: int | None
-    # Export carries these two to the card.
+    # Export carries these three to the card.
     origin: str = ""  # how it was made and whom to credit, in words
     accuracy: dict[str, Any] | None = None  # of these very weights at `trained_size`: whoever changes them clears it
+    tile: int | None = None  # the side of the tiles that it was trained on
+
+    @property
+    def trainable(self) -> Network:
+        if not isinstance(self.network, Network):
+            raise ModelError("This network runs on its own code. Load it with load_trainable to train or prune it.")
+        return self.network
 
     def input_size(self, asked: int | None = None) -> int:
         """The long side asked for, else the trained one, rounded up to the stride."""
@@ -37,7 +45,8 @@ class Checkpoint:
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    record = {"format_version": FORMAT_VERSION, **vars(checkpoint), "network": describe(checkpoint.network)}
+    version = FORMAT_VERSION if checkpoint.tile else 1  # as for the card: only a tile must not be overlooked
+    record = {"format_version": version, **vars(checkpoint), "network": describe(checkpoint.network)}
     tensors = {name: _plain(tensor) for name, tensor in checkpoint.network.state_dict().items()}
     with replacing(path) as partial:
         partial.write_bytes(safetensors.torch.save(tensors, {CARD_KEY: json.dumps(record, separators=(",", ":"))}))
@@ -56,7 +65,7 @@ def read_stored(path: Path) -> Checkpoint:
             )
         network = assemble(record["network"], tensors).eval()
         facts = {name: record[name] for name in ("stride", "classes", "trained_size", "origin", "accuracy")}
-        return Checkpoint(network, names=tuple(record["names"]), **facts)
+        return Checkpoint(network, names=tuple(record["names"]), tile=record.get("tile"), **facts)
     except (safetensors.SafetensorError, AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(f"{path} is damaged or cut short ({str(error)[:200]}). Copy it again.") from error
 

@@ -47,11 +47,11 @@ def build(design: Design, classes: int) -> Network:
 @torch.no_grad()
 def with_fresh_head(network: Network, classes: int) -> Network:
     """The same layers under an untrained YOLOv8 head."""
-    strides, taps = network.head.strides, [tap if isinstance(tap, int) else tap[0] for tap in network.taps]
-    maps = network.eval().maps(torch.zeros(1, 3, max(strides), max(strides)))
+    strides, taps = network.head.strides, network.head_layers()
+    maps = network.eval().maps(network.probe()[:1])
     head = _head([Map(tap, maps[tap]) for tap in taps], classes, strides)
     head.reset_biases(classes)
-    return _start_small(Network(list(network.layers), network.sources, head, taps).eval())
+    return _start_small(Network(list(network.layers), network.sources, head, taps, network.labels).eval())
 
 
 def _start_small(network: Network) -> Network:

@@ -7,7 +7,7 @@ from torch import nn
 from fruitjet.core.card import read_card
 from fruitjet.core.errors import ModelError
 from fruitjet.core.images import read_image
-from fruitjet.export import checkpoint_torch
+from fruitjet.export import tracing_torch
 from fruitjet.export.checkpoint_torch import export_checkpoint
 from fruitjet.networks.checkpoints.safetensors_file import Checkpoint, save_checkpoint
 from fruitjet.networks.heads import DistanceHead
@@ -74,6 +74,6 @@ def test_rounding_that_a_network_magnifies_is_no_mismatch_but_a_wrong_graph_is(t
     save_checkpoint(Checkpoint(network, 8, 1, ("a",), 640), tmp_path / "unstable")
     export_checkpoint(tmp_path / "unstable", tmp_path / "model.onnx")
 
-    monkeypatch.setattr(checkpoint_torch, "merge_parallel_convs", lambda copy: copy.layers[1].weight.data.neg_())
+    monkeypatch.setattr(tracing_torch, "merge_parallel_convs", lambda copy: copy.layers[1].weight.data.neg_())
     with pytest.raises(ModelError, match="does not match PyTorch"):
         export_checkpoint(tmp_path / "unstable", tmp_path / "model.onnx")

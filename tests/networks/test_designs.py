@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from fruitjet.engines.onnx_runtime import open_session
-from fruitjet.export.checkpoint_torch import to_onnx
 from fruitjet.export.compare import outputs_differ
 from fruitjet.export.targets import blockers
+from fruitjet.export.tracing_torch import to_onnx
 from fruitjet.networks.blocks import ParallelConvs
 from fruitjet.networks.catalogue import build_network
 from fruitjet.networks.checkpoint import Checkpoint, load_checkpoint

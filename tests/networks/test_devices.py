@@ -5,7 +5,7 @@ import torch
 
 from fruitjet.networks.catalogue import NAMES, build_network
 from fruitjet.networks.checkpoint import load_checkpoint
-from fruitjet.networks.saliency import grad_cam, head_layers
+from fruitjet.networks.saliency import grad_cam
 from tests.networks.peers import save
 from tests.networks.test_families import build
 
@@ -28,5 +28,5 @@ def test_every_stock_block_runs_on_another_device(family, tmp_path):
 
 def test_a_heat_map_is_made_on_the_networks_device():
     network = build_network("yolov8:width=0.125", 3).to("meta")
-    heat = grad_cam(network, torch.zeros(1, 3, 64, 96, device="meta"), head_layers(network), [0, 2], 0.25)
+    heat = grad_cam(network, torch.zeros(1, 3, 64, 96, device="meta"), network.head_layers(), [0, 2], 0.25)
     assert (heat.is_meta, heat.shape) == (True, (64, 96))

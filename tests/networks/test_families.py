@@ -8,8 +8,8 @@ from fruitjet.core.card import INPUT, OUTPUTS
 from fruitjet.core.letterbox import Shape
 from fruitjet.engines.graph import decoding_nodes, fix_shape
 from fruitjet.engines.onnx_runtime import open_session
-from fruitjet.export.checkpoint_torch import to_onnx
 from fruitjet.export.targets import blockers
+from fruitjet.export.tracing_torch import to_onnx
 from fruitjet.networks.checkpoint import load_checkpoint
 from tests.networks.layouts import YOLOV5_BLOCKS, yolov7
 from tests.networks.peers import (

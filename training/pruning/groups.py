@@ -1,6 +1,7 @@
 """Channels that must leave a network together, and how to silence or remove them."""
 
 import copy
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import torch
 import torch_pruning as tp
 from torch import Tensor, nn
 
+from fruitjet.networks.graph.layers import Select
 from fruitjet.networks.network import Network
 
 Convolution = nn.Conv2d | nn.ConvTranspose2d
@@ -43,6 +45,7 @@ class Slice(NamedTuple):
 class Group:
     width: int
     slices: tuple[Slice, ...]
+    selections: tuple[Slice, ...] = ()  # the inputs of `Select` layers, which hold channel numbers and no weights
 
     def total(self, network: nn.Module, measure: Callable[[Tensor], Tensor]) -> Tensor:
         """For each channel, the sum of `measure` over every weight that would leave with it."""
@@ -57,7 +60,7 @@ class Group:
 def dropped_indices(groups: Sequence[Group], kept: Kept) -> Dropped:
     dropped: Dropped = defaultdict(list)
     for group, channels in zip(groups, kept, strict=True):
-        for part in group.slices:
+        for part in (*group.slices, *group.selections):
             dropped[part.layer, part.side] += part.outside(channels).tolist()
     return dropped
 
@@ -91,8 +94,15 @@ def is_dense(layer: nn.Module) -> TypeGuard[Convolution]:
 
 
 def _remover(layer: nn.Module, side: Side) -> Callable[[Any, list[int]], Any]:
+    if isinstance(layer, Select):
+        return _renumber
     if isinstance(layer, nn.BatchNorm2d):
         return tp.prune_batchnorm_out_channels
     if is_depthwise(layer):
         return tp.prune_depthwise_conv_out_channels
     return tp.prune_conv_in_channels if side == "in" else tp.prune_conv_out_channels
+
+
+def _renumber(layer: Select, dropped: list[int]) -> None:
+    gone = sorted(dropped)
+    layer.channels = tuple(old - bisect_left(gone, old) for old in layer.channels if old not in gone)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from fruitjet.core.errors import FruitjetError, ModelError
 from fruitjet.core.progress import Progress, no_progress
 from fruitjet.networks.checkpoint import Checkpoint
+from fruitjet.networks.network import Network
 from fruitjet.training.pruning.costs import CostModel
 from fruitjet.training.pruning.groups import Convolution, Group, Kept, dropped_indices, narrowed, silenced
 from fruitjet.training.pruning.photos import labelled_photos, unlabelled_photos
@@ -16,7 +17,7 @@ from fruitjet.training.pruning.planning import Planner, everything, widths_of
 from fruitjet.training.pruning.refitting import Refitter
 from fruitjet.training.pruning.scores import GRADIENT_METHODS, METHODS, channel_scores
 from fruitjet.training.pruning.sensitivity import channel_losses
-from fruitjet.training.pruning.tracing import find_groups, own_network, removes_rightly
+from fruitjet.training.pruning.tracing import find_groups, removes_rightly
 
 _GRADIENT_ROUNDS = 4  # gradients go stale as channels leave
 # ONNX Runtime's convolutions work in blocks of 16 channels, or of 8, which 16 also suits, as it does tensor cores.
@@ -37,10 +38,16 @@ class Pruned:
     gflops_before: float  # at 640x640
     gflops_after: float
     layers: tuple[LayerWidth, ...]  # each convolution's output channels
+    left_whole: tuple[str, ...]  # the convolutions before the outputs that could not be narrowed safely
 
     @property
     def ratio(self) -> float:
         return self.gflops_before / self.gflops_after
+
+    @property
+    def whole_note(self) -> str:
+        names = ", ".join(self.left_whole)
+        return names and f"These layers cannot be pruned safely, and keep all their output channels: {names}"
 
 
 def prune(
@@ -62,7 +69,7 @@ def prune(
         raise FruitjetError(f"The method must be one of {', '.join(METHODS)}, not {method}.")
     if data is None and (refit or method in GRADIENT_METHODS):
         raise FruitjetError(f"{'Refitting' if refit else f'The {method} method'} needs photos. Give DATA.")
-    network = own_network(checkpoint)
+    network = checkpoint.trainable
     progress("Tracing channels", 0, 0)
     groups = find_groups(network)
     planner = Planner(groups, CostModel(network, groups), align)
@@ -89,7 +96,7 @@ class TimePruner:
     """Removes the channels that change the detections least for the time that they take, and refits the rest."""
 
     def __init__(self, checkpoint: Checkpoint, data: Path, size: int) -> None:
-        network = own_network(checkpoint)
+        network = checkpoint.trainable
         self._checkpoint = checkpoint
         self._groups = find_groups(network)
         self._planner = Planner(self._groups, CostModel(network, self._groups, _OUTPUT_FLOPS), _BLOCK, by_saving=True)
@@ -104,7 +111,7 @@ class TimePruner:
 
 
 def _cut(checkpoint: Checkpoint, groups: Sequence[Group], kept: Kept, refitter: Refitter | None) -> Pruned:
-    network = own_network(checkpoint)
+    network = checkpoint.trainable
     if not removes_rightly(network, groups, kept):
         raise ModelError("This network ties channels in a way that pruning would break. Prune it with its own tools.")
     pruned = narrowed(network, groups, kept)
@@ -113,8 +120,16 @@ def _cut(checkpoint: Checkpoint, groups: Sequence[Group], kept: Kept, refitter: 
     flops = CostModel(network, groups)
     before, after = (float(flops(widths_of(channels))) for channels in (everything(groups), kept))
     layers = tuple(
-        LayerWidth(name, old.out_channels, new.out_channels)
+        LayerWidth(network.label(name), old.out_channels, new.out_channels)
         for (name, old), new in zip(network.named_modules(), pruned.modules(), strict=True)
         if isinstance(old, Convolution) and isinstance(new, Convolution)
     )
-    return Pruned(replace(checkpoint, network=pruned, accuracy=None), before, after, layers)
+    return Pruned(replace(checkpoint, network=pruned, accuracy=None), before, after, layers, _whole(network, groups))
+
+
+def _whole(network: Network, groups: Sequence[Group]) -> tuple[str, ...]:
+    free = {network.get_submodule(part.layer) for group in groups for part in group.slices if part.side == "out"}
+    free.update(*network.head.output_convs())
+    layers = ((name, layer) for name, layer in network.named_modules() if isinstance(layer, Convolution))
+    labels = (network.label(name) for name, layer in layers if layer not in free and layer.out_channels > 1)
+    return tuple(dict.fromkeys(labels))

@@ -10,7 +10,7 @@ from fruitjet.core.progress import Progress, no_progress
 from fruitjet.networks.checkpoint import Checkpoint
 from fruitjet.networks.network import Network
 from fruitjet.training.loop import Trained, TrainOptions, train
-from fruitjet.training.pruning.tracing import find_groups, own_network
+from fruitjet.training.pruning.tracing import find_groups
 
 DEFAULT_STRENGTH = 0.0005
 _WEAKEST_FACTOR = 16  # how much harder a group's weakest channel decays than its strongest
@@ -22,7 +22,7 @@ class GroupPenalty:
     def __init__(self, checkpoint: Checkpoint, strength: float = DEFAULT_STRENGTH) -> None:
         if not 0 < strength < math.inf:
             raise FruitjetError(f"The penalty must be above 0, not {strength}.")
-        self._groups = find_groups(own_network(checkpoint))
+        self._groups = find_groups(checkpoint.trainable)
         self._strength = strength
 
     def __repr__(self) -> str:

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from fruitjet.core.errors import ModelError
-from fruitjet.export.checkpoint_torch import to_onnx
 from fruitjet.export.cost import measure_cost
+from fruitjet.export.tracing_torch import to_onnx
 from fruitjet.networks.blocks import Branches, Concat, SpatialAttention
 from fruitjet.networks.checkpoint import Checkpoint, load_checkpoint
 from fruitjet.training.pruning import prune

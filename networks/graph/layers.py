@@ -1,0 +1,77 @@
+"""The layers that a graph needs beside convolutions, BatchNorm and activations."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fruitjet.networks.graph.functions import FUNCTIONS, NUMBERS_FROM
+
+READ = "read"
+
+
+class Operator(nn.Module):
+    """One ONNX operator. Each of its `inputs` is a small constant, None, or READ for the next layer that it reads.
+
+    Shapes and the arithmetic on them stay on the CPU, so that a GPU is never asked for a size.
+    """
+
+    def __init__(self, name: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.name = name
+        self.inputs = tuple(inputs)
+        self.attributes = dict(attributes)
+
+    def extra_repr(self) -> str:
+        return self.name
+
+    def forward(self, tensors: Sequence[Tensor]) -> Tensor:
+        device = next((x.device for x in tensors if not x.is_cpu), None)
+        unread, first_list = iter(tensors), NUMBERS_FROM.get(self.name, len(self.inputs))
+        values = [next(unread) if entry == READ else entry for entry in self.inputs]
+        arguments = [*(_tensor(value, device) for value in values[:first_list]), *map(_numbers, values[first_list:])]
+        return FUNCTIONS[self.name](*arguments, **self.attributes)
+
+
+def _tensor(value: Any, device: torch.device | None) -> Tensor | None:
+    x = value if value is None or isinstance(value, Tensor) else torch.tensor(value)
+    return x if x is None or device is None or x.ndim == 0 else x.to(device, non_blocking=True)
+
+
+def _numbers(value: Any) -> Sequence[Any] | None:
+    if not isinstance(value, Tensor):
+        return value if value is None or isinstance(value, Sequence) else [value]
+    if value.ndim == 0:
+        return [value]
+    return [value[index] for index in range(len(value))] if torch.jit.is_tracing() else value.tolist()
+
+
+class Constant(nn.Module):
+    """A stored tensor, which training changes if it is `learned`."""
+
+    value: Tensor
+
+    def __init__(self, value: Tensor, learned: bool) -> None:
+        super().__init__()
+        if learned:
+            self.value = nn.Parameter(value.clone())
+        else:
+            self.register_buffer("value", value.clone())
+
+    def forward(self, _: Sequence[Tensor]) -> Tensor:
+        return self.value
+
+
+class Select(nn.Module):
+    """Picks channels by number. It stands for splits and shuffles, which pruning could not otherwise follow."""
+
+    def __init__(self, channels: Sequence[int]) -> None:
+        super().__init__()
+        self.channels = tuple(channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, count = self.channels[0], len(self.channels)
+        if self.channels == tuple(range(first, first + count)):
+            return x[:, first : first + count]
+        return x.index_select(1, torch.tensor(self.channels).to(x.device, non_blocking=True))
