@@ -1,10 +1,6 @@
-"""Exports a checkpoint as a model file, once the graph is shown to match PyTorch.
-
-`python -m fruitjet.export.checkpoint_torch CHECKPOINT OUTPUT` does so for a process that must not load PyTorch.
-"""
+"""Exports a checkpoint as a model file, once the graph is shown to match PyTorch."""
 
 import logging
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +8,7 @@ from pathlib import Path
 import onnx
 
 from fruitjet.core.card import ModelCard
-from fruitjet.core.errors import FruitjetError, ModelError
+from fruitjet.core.errors import ModelError
 from fruitjet.core.letterbox import Shape, fit_shape
 from fruitjet.core.progress import Progress, no_progress
 from fruitjet.engines.base import EngineRequest
@@ -98,11 +94,3 @@ def _class_names(checkpoint: Checkpoint, given: Sequence[str] | None) -> tuple[s
         return tuple(f"class{index}" for index in range(checkpoint.classes))
     check_name_count(names, checkpoint.classes, "the checkpoint" if given is None else "the names file")
     return names
-
-
-if __name__ == "__main__":
-    try:
-        export_checkpoint(Path(sys.argv[1]), Path(sys.argv[2]))
-    except (FruitjetError, OSError) as failure:
-        print(failure)
-        sys.exit(1)

@@ -241,24 +241,3 @@ class PartialConv(nn.Module):
     def forward(self, parts: Sequence[Tensor]) -> list[Tensor]:
         changes = self.body(torch.cat([self.spatial(parts[0]), parts[1]], 1))
         return [part + change for part, change in zip(parts, changes, strict=True)]
-
-
-class CentreToSides(nn.Module):
-    """YOLOX's box, a centre and the logarithm of a size, as distances from the cell's centre to the four sides."""
-
-    def forward(self, box: Tensor) -> Tensor:
-        shift, radius = box[:, :2].float() - 0.5, box[:, 2:].float().exp() / 2
-        return torch.cat([radius - shift, radius + shift], 1)
-
-
-class JointScore(nn.Module):
-    """The logit of objectness times class score, each from its own map."""
-
-    def __init__(self, objectness: nn.Module, classes: nn.Module) -> None:
-        super().__init__()
-        self.objectness = objectness
-        self.classes = classes
-
-    def forward(self, maps: Sequence[Tensor]) -> Tensor:
-        a, b = (-self.objectness(maps[0]).float()).clamp(-40, 40), (-self.classes(maps[1]).float()).clamp(-40, 40)
-        return -(a.exp() + b.exp() + (a + b).exp()).log()

@@ -3,15 +3,15 @@
 import hashlib
 import importlib
 import os
-import subprocess
-import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Dict, Optional, Sequence, Union
 
 from fruitjet.core.card import ModelCard, read_card
 from fruitjet.core.errors import ModelError
 from fruitjet.core.files import cache_dir, digest
+from fruitjet.core.processes import CrashError, run_in_child
 from fruitjet.core.progress import Progress, no_progress
 from fruitjet.runtime.bundled import locate_model
 from fruitjet.workflows.extras import require_extra
@@ -39,10 +39,13 @@ def resolve_model(model: Union[str, Path], progress: Progress = no_progress) -> 
 
 
 def resolve_models(models: Sequence[Path], progress: Progress) -> Dict[str, Path]:
-    """Model files by name: the file's stem, or its whole path where stems repeat."""
+    """Model files by name: the file's stem or, where stems repeat, its path below the folder that they share."""
     stems = [model.stem for model in set(models)]
+    namesakes = [model.absolute() for model in models if stems.count(model.stem) > 1]
+    common = os.path.commonpath(namesakes) if namesakes else ""
     return {
-        model.stem if stems.count(model.stem) == 1 else str(model): resolve_model(model, progress) for model in models
+        model.stem if stems.count(model.stem) == 1 else os.path.relpath(model, common): resolve_model(model, progress)
+        for model in models
     }
 
 
@@ -79,20 +82,17 @@ def export_model(
 def _export_in_child(source: Path, output: Path) -> None:
     """A process never gives PyTorch's memory back, and this one may go on to serve."""
     _require_pytorch(source)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    child = subprocess.run(
-        [sys.executable, "-m", "fruitjet.export.checkpoint_torch", str(source.absolute()), str(output.absolute())],
-        cwd=str(output.parent),  # -m imports from the working folder, and the user's may hold anything
-        env={**os.environ, "PYTHONIOENCODING": "utf-8:replace"},
-        stdout=subprocess.PIPE,
-        encoding="utf-8",
-    )
-    if child.returncode:
+    try:
+        run_in_child(partial(_export_job, source, output))
+    except CrashError as error:
         raise ModelError(
-            child.stdout.strip()
-            or f"Converting {source} stopped with status {child.returncode}. If memory ran out, convert it on a larger "
-            f"machine: fruitjet export {source.name} -o model.onnx"
-        )
+            f"Converting {source} failed. {error} Convert it on a larger machine, and use the result here: "
+            f"fruitjet export {source.name} -o model.onnx"
+        ) from error
+
+
+def _export_job(source: Path, output: Path, progress: Progress) -> None:
+    export_model(source, output, progress=progress)
 
 
 def _require_pytorch(source: Path) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fruitjet.core.errors import ModelError
 from fruitjet.networks import blocks
 from fruitjet.networks.checkpoints.saved_modules import LAYERS, setting_names
-from fruitjet.networks.graph.layers import Constant, Operator, Select
+from fruitjet.networks.graph.layers import CentreToSides, Constant, JointScore, Operator, Select
 from fruitjet.networks.heads import AnchorHead, DistanceHead
 from fruitjet.networks.network import Network
 
@@ -26,7 +26,7 @@ _BLOCKS: dict[str, type[nn.Module]] = {
     "Branches": blocks.Branches,
     "C2f": blocks.C2f,
     "Cascade": blocks.Cascade,
-    "CentreToSides": blocks.CentreToSides,
+    "CentreToSides": CentreToSides,
     "ChannelAttention": blocks.ChannelAttention,
     "CoarseGate": blocks.CoarseGate,
     "Concat": blocks.Concat,
@@ -38,7 +38,7 @@ _BLOCKS: dict[str, type[nn.Module]] = {
     "Gate": blocks.Gate,
     "GatedAdd": blocks.GatedAdd,
     "GuidedFusion": blocks.GuidedFusion,
-    "JointScore": blocks.JointScore,
+    "JointScore": JointScore,
     "ModuleList": nn.ModuleList,
     "Network": Network,
     "Operator": Operator,

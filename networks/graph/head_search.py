@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from fruitjet.core.errors import ModelError
-from fruitjet.networks.blocks import CentreToSides, Concat, JointScore
+from fruitjet.networks.blocks import Concat
+from fruitjet.networks.graph.layers import CentreToSides, JointScore
 from fruitjet.networks.heads import AnchorHead, Dense, DistanceHead, Head, same_rows
 from fruitjet.networks.network import Source, read_source
 from fruitjet.networks.surgery import with_weights

@@ -75,3 +75,24 @@ class Select(nn.Module):
         if self.channels == tuple(range(first, first + count)):
             return x[:, first : first + count]
         return x.index_select(1, torch.tensor(self.channels).to(x.device, non_blocking=True))
+
+
+class CentreToSides(nn.Module):
+    """YOLOX's box, a centre and the logarithm of a size, as distances from the cell's centre to the four sides."""
+
+    def forward(self, box: Tensor) -> Tensor:
+        shift, radius = box[:, :2].float() - 0.5, box[:, 2:].float().exp() / 2
+        return torch.cat([radius - shift, radius + shift], 1)
+
+
+class JointScore(nn.Module):
+    """The logit of objectness times class score, each from its own map."""
+
+    def __init__(self, objectness: nn.Module, classes: nn.Module) -> None:
+        super().__init__()
+        self.objectness = objectness
+        self.classes = classes
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        a, b = (-self.objectness(maps[0]).float()).clamp(-40, 40), (-self.classes(maps[1]).float()).clamp(-40, 40)
+        return -(a.exp() + b.exp() + (a + b).exp()).log()

@@ -50,9 +50,9 @@ class Reader:
             return [self._operator(name, inputs, label, part=part, **attributes) for part in range(2)]
         if name in ("Gemm", "MatMul") and _is_channel_vector(inputs[0], 2) and _are_stored(inputs[1:]):
             return [_as_convolution(inputs, attributes, label)]
-        if name in ("AveragePool", "MaxPool") and not any(attributes.get("pads", ())):
-            if axes := self._sizes.pooled_axes(inputs[0], attributes["kernel_shape"]):
-                return [add_operator("ReduceMax" if name == "MaxPool" else "ReduceMean", inputs, label, axes=axes)]
+        is_bare_pool = name in ("AveragePool", "MaxPool") and not any(attributes.get("pads", ()))
+        if is_bare_pool and (axes := self._sizes.pooled_axes(inputs[0], attributes["kernel_shape"])):
+            return [add_operator("ReduceMax" if name == "MaxPool" else "ReduceMean", inputs, label, axes=axes)]
         layer = _layer(name, inputs, attributes, label)
         return [layer or self._operator(name, inputs, label, **attributes)]
 

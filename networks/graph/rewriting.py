@@ -74,11 +74,11 @@ def _split_units(ends: Sequence[Step]) -> None:
     for step, readers in _readers(ends).items():
         unit, selections = step.layer, [x.layer for x in readers if x and isinstance(x.layer, Select)]
         taken = [channel for selection in selections for channel in selection.channels]
-        if isinstance(unit, ConvUnit) and unit.conv.groups == 1 and len(selections) == len(readers):
-            if len(taken) == len(set(taken)):
-                for part, (reader, selection) in enumerate(zip(filter(None, readers), selections, strict=True)):
-                    reader.layer = take_channels(unit, torch.tensor(selection.channels))
-                    reader.inputs, reader.label = step.inputs, f"{step.label}.{part}"
+        is_partition = len(selections) == len(readers) and len(taken) == len(set(taken))
+        if is_partition and isinstance(unit, ConvUnit) and unit.conv.groups == 1:
+            for part, (reader, selection) in enumerate(zip(filter(None, readers), selections, strict=True)):
+                reader.layer = take_channels(unit, torch.tensor(selection.channels))
+                reader.inputs, reader.label = step.inputs, f"{step.label}.{part}"
 
 
 def _readers(ends: Sequence[Step]) -> dict[Step, list[Step | None]]:

@@ -25,6 +25,10 @@ class BySize(nn.Module):
     def forward(self, x):
         return x * int(x.shape[3]) / 32
 
+class ByValue(nn.Module):
+    def forward(self, x):
+        return x * x[0, 0, 0, 0].item()
+
 class Detect(Stock):
     def forward(self, maps):
         return super().forward([x * 2 for x in maps])
@@ -91,12 +95,21 @@ def test_refuses_a_network_that_is_no_yolo(tmp_path, trusted, message):
 
 
 def test_an_export_that_differs_from_pytorch_writes_nothing(yolov8, paper, tmp_path):
-    yolov8.model[1].act = paper.BySize()
+    yolov8.model[1].act = paper.ByValue()
     output = tmp_path / "model.onnx"
     output.write_text("earlier")
     with pytest.raises(ModelError, match="does not match PyTorch"):
         export_checkpoint(save_and_forget(yolov8, tmp_path), output, size=192, code=tmp_path)
     assert output.read_text() == "earlier"
+
+
+def test_code_that_fixes_the_size_is_exported_at_one_shape_and_says_so(yolov8, paper, tmp_path, caplog):
+    yolov8.model[1].act = paper.BySize()
+    card = export_checkpoint(save_and_forget(yolov8, tmp_path), tmp_path / "model.onnx", size=96, code=tmp_path)
+    assert card.fixed_shape == (96, 96)
+    assert "runs at 96x96 only" in caplog.text
+    answer = open_session(str(tmp_path / "model.onnx")).run(OUTPUTS, {INPUT: pictures(1, 96, 96).numpy()})
+    assert_same(answer, their_answer(yolov8, pictures(1, 96, 96)))
 
 
 def test_a_block_from_the_training_script_mixes_with_ours(yolov8, paper, tmp_path, monkeypatch):

@@ -64,7 +64,7 @@ def test_mistakes_are_explained_and_write_nothing(explain, blob_model, tmp_path)
     assert "Choose from 0 to 0" in explain("--layer", 1)
     assert "It has: red, blue" in explain("--class", "green")
     assert "lower --conf" in explain("--conf", 1)
-    assert "Give its checkpoint" in explain(checkpoint=blob_model)
+    assert "cannot be trained, pruned or explained: its head" in explain(checkpoint=blob_model)
     assert "would replace the input" in explain(output="photo.png")
     assert ".jpg or .png" in explain(output="out.txt")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["colours", "photo.png"]

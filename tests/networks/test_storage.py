@@ -68,7 +68,7 @@ def test_a_network_of_other_classes_is_refused_and_the_old_file_stays(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version":1', '"format_version":2', "has format 2.*Upgrade"),
+        ('"format_version":1', '"format_version":3', "has format 3.*Upgrade"),
         ('"kind":"Residual"', '"kind":"LSTM"', r"does not know \(LSTM\)"),
         ('"in_channels":3', '"in_channels":300000000000', "damaged"),
         ('"classes":2', '"classes":5', "2 classes, not 5"),

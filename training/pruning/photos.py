@@ -37,8 +37,8 @@ def labelled_photos(checkpoint: Checkpoint, data: Path, size: int | None) -> lis
     return [Batch(image, Targets(boxes, class_ids)) for image, boxes, class_ids in photos]
 
 
-def unlabelled_photos(checkpoint: Checkpoint, data: Path, size: int | None) -> Tensor:
-    images = _first_batch(checkpoint, load_splits(data).train, size, _UNLABELLED).images
+def unlabelled_photos(checkpoint: Checkpoint, photos: Dataset, size: int | None) -> Tensor:
+    images = _first_batch(checkpoint, photos, size, _UNLABELLED).images
     return images[: max(1, _MOST_PIXELS // images[0, 0].numel())]
 
 

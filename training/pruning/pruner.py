@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fruitjet.core.errors import FruitjetError, ModelError
 from fruitjet.core.progress import Progress, no_progress
+from fruitjet.evaluation.datasets import Dataset
 from fruitjet.networks.checkpoint import Checkpoint
 from fruitjet.networks.network import Network
 from fruitjet.training.pruning.costs import CostModel
@@ -18,6 +19,7 @@ from fruitjet.training.pruning.refitting import Refitter
 from fruitjet.training.pruning.scores import GRADIENT_METHODS, METHODS, channel_scores
 from fruitjet.training.pruning.sensitivity import channel_losses
 from fruitjet.training.pruning.tracing import find_groups, removes_rightly
+from fruitjet.training.splits import load_splits
 
 _GRADIENT_ROUNDS = 4  # gradients go stale as channels leave
 # ONNX Runtime's convolutions work in blocks of 16 channels, or of 8, which 16 also suits, as it does tensor cores.
@@ -88,19 +90,20 @@ def prune(
     refitter = None
     if data and refit:
         progress("Refitting", 0, 0)
-        refitter = Refitter(network, unlabelled_photos(checkpoint, data, size))
+        refitter = Refitter(network, unlabelled_photos(checkpoint, load_splits(data).train, size))
     return _cut(checkpoint, groups, kept, refitter)
 
 
 class TimePruner:
     """Removes the channels that change the detections least for the time that they take, and refits the rest."""
 
-    def __init__(self, checkpoint: Checkpoint, data: Path, size: int) -> None:
+    def __init__(self, checkpoint: Checkpoint, photos: Dataset | Path, size: int) -> None:
+        photos = load_splits(photos).train if isinstance(photos, Path) else photos
         network = checkpoint.trainable
         self._checkpoint = checkpoint
         self._groups = find_groups(network)
         self._planner = Planner(self._groups, CostModel(network, self._groups, _OUTPUT_FLOPS), _BLOCK, by_saving=True)
-        self._refitter = Refitter(network, unlabelled_photos(checkpoint, data, size))
+        self._refitter = Refitter(network, unlabelled_photos(checkpoint, photos, size))
         self._losses = [channel_losses(group, self._refitter.readings) for group in self._groups]
         self.highest_ratio = self._planner.highest_ratio
 

@@ -58,7 +58,7 @@ def test_attention_stays_whole(tmp_path):
     checkpoint = load_checkpoint(save(build("yolo11"), tmp_path))
     before, after = (
         [
-            weight.shape
+            len(weight)
             for block in network.modules()
             if isinstance(block, SpatialAttention)
             for weight in block.parameters()
@@ -84,7 +84,8 @@ def test_layers_before_a_mix_of_channels_stay_whole(mixer):
     pair = Branches(Concat(), unit(32, 16), unit(32, 16))
     pruned = prune(chain(unit(3, 32, 3, 8), pair, mixer(), unit(32, 32), width=32), ratio=2, align=4)
     cut = {layer.name for layer in pruned.layers if layer.after < layer.before}
-    assert cut == {"layers.0.conv", "layers.3.conv"}
+    assert cut == {"layers.0", "layers.3"}
+    assert {"layers.1.branches.0", "layers.1.branches.1"} <= set(pruned.left_whole)
 
 
 def test_flops_are_those_of_the_export(tmp_path):

@@ -13,6 +13,7 @@ from fruitjet.training.pruning import METHODS, TimePruner, prune
 from fruitjet.training.pruning.photos import unlabelled_photos
 from fruitjet.training.pruning.sensitivity import channel_losses, take_readings
 from fruitjet.training.pruning.tracing import find_groups
+from fruitjet.training.splits import load_splits
 from tests.networks.peers import assert_same
 from tests.support.commands import fruitjet
 from tests.training.pruning.small import chain, plain, unit
@@ -66,14 +67,14 @@ def with_twins(**options):
 
 def test_one_of_each_twin_costs_next_to_nothing():
     network = with_twins().network
-    losses = channel_losses(find_groups(network)[1], take_readings(network, torch.rand(4, 3, 64, 64)))
+    losses = channel_losses(find_groups(network)[0], take_readings(network, torch.rand(4, 3, 64, 64)))
     cheaper, dearer = losses.reshape(2, 16).sort(0).values
     assert cheaper.max() < dearer.min() / 10
 
 
 @torch.no_grad()
 def drift(pruned, checkpoint, fruit):
-    images = unlabelled_photos(checkpoint, fruit, None)
+    images = unlabelled_photos(checkpoint, load_splits(fruit).train, None)
     found, expected = (each.network.raw(images)[0][0] for each in (pruned.checkpoint, checkpoint))
     return float((found - expected).std() / expected.std())
 
@@ -81,7 +82,7 @@ def drift(pruned, checkpoint, fruit):
 @pytest.mark.parametrize("options", [{}, {"dilation": 2, "padding": 2}], ids=["strided", "dilated"])
 def test_time_pruner_lets_twins_stand_in_for_each_other(options, fruit):
     checkpoint = with_twins(**options)
-    pruned = TimePruner(checkpoint, fruit, 64).prune(1.2)
+    pruned = TimePruner(checkpoint, load_splits(fruit).train, 64).prune(1.2)
     assert widths(pruned) == [16, 16]
     assert drift(pruned, checkpoint, fruit) < 0.05
 
@@ -93,7 +94,7 @@ def test_time_pruner_cuts_where_the_time_is(fruit):
     checkpoint = chain(*layers, width=32)
     for layer in layers[::2]:
         make_twins(layer)
-    assert widths(TimePruner(checkpoint, fruit, 64).prune(1.001)) == [16, 16, 32]
+    assert widths(TimePruner(checkpoint, load_splits(fruit).train, 64).prune(1.001)) == [16, 16, 32]
 
 
 def test_refitting_brings_the_outputs_back(fruit):
@@ -141,5 +142,5 @@ def test_command_trains_sparsely_prunes_and_plots(fruit, tmp_path):
     assert sparse.layers[1].norm.weight.abs().sum() < dense.layers[1].norm.weight.abs().sum()
     left = [layer.conv.out_channels for layer in small.layers]
     assert f"to {plain_gflops(*left):.2f} GFLOPs" in done.stdout
-    labels = [row[-1].text for row in ET.parse(tmp_path / "small.channels.svg").findall("{*}g")]
+    labels = [x.text for x in ET.parse(tmp_path / "small.channels.svg").findall(".//{*}text") if " of " in x.text]
     assert labels == [*(f"{width} of 32" for width in left), "16 of 16", "2 of 2"]
