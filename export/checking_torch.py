@@ -28,7 +28,9 @@ def graph_differs(model: onnx.ModelProto, network: nn.Module, pictures: Sequence
         try:
             expected, found = _outputs(network, images), session.run(OUTPUTS, {INPUT: images.numpy()})
             difference = outputs_differ(expected, found)
-            if difference:
+            if any(output.dtype != np.float32 for output in found):
+                difference = "its outputs are not float32"
+            elif difference:
                 difference = outputs_differ(expected, found, noise=_rounding(network, images, expected))
         except Exception as error:  # ONNX Runtime's errors share no base class
             difference = str(error).strip()

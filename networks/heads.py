@@ -132,7 +132,7 @@ def _last_conv(branch: nn.Module) -> nn.Conv2d:
 
 def _constant(values: ArrayLike, like: Tensor) -> Tensor:
     """On the device of `like`. A blocking copy would make the host wait for the GPU at every step."""
-    return torch.tensor(np.asarray(values), dtype=like.dtype, device="cpu").to(like.device, non_blocking=True)
+    return torch.tensor(np.asarray(values).tolist(), dtype=like.dtype, device="cpu").to(like.device, non_blocking=True)
 
 
 def _rows(x: Tensor, length: int) -> Tensor:
@@ -141,6 +141,6 @@ def _rows(x: Tensor, length: int) -> Tensor:
 
 def _cell_centres(cells: Tensor, stride: int, repeats: int) -> Tensor:
     """For each cell of a channels-last map, its centre's x and y in input pixels, `repeats` times over."""
-    y, x = ((torch.arange(count, device=cells.device) + 0.5).reshape(-1, 1) for count in cells.shape[1:3])
+    y, x = (torch.arange(count, device=cells.device).float().reshape(-1, 1) + 0.5 for count in cells.shape[1:3])
     across, down = _constant([stride, 0] * repeats, cells), _constant([0, stride] * repeats, cells)
     return (x * across + (y * down).unsqueeze(1)).reshape(1, -1, 2 * repeats)
