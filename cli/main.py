@@ -26,6 +26,8 @@ GROUPS = {
         "inspect": "Show a model's classes, cost and supported JetPacks.",
     },
     "Manage boards": {
+        "deploy": "Switch boards to a model, roll back, or install fruitjet.",
+        "status": "Show each board's model, speed, heat and problems.",
         "doctor": "Check this machine, and say how to fix what is wrong.",
     },
     "Measure": {

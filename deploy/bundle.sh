@@ -17,5 +17,6 @@ copy_package "$bundle"
 cp -R "$CHECKOUT/deploy" "$bundle"
 tar -cf "$scratch/$archive" -C "$scratch" "${archive%.tar}"
 mv "$scratch/$archive" .
-echo "Copy $archive to the board. There, run: tar -xf $archive && sudo ${archive%.tar}/deploy/install.sh"
+echo "Install it from here: fruitjet deploy --bundle $archive BOARD"
+echo "Or copy it to the board, and run there: tar -xf $archive && sudo ${archive%.tar}/deploy/install.sh"
 echo "The board must already have JetPack's CUDA and TensorRT, and these from apt: ${SYSTEM_PACKAGES[*]}"

@@ -90,7 +90,9 @@ PYTHON
 
 # JetPack's packages are linked in one at a time, so that the others, such as an old numpy, stay out of sight.
 link_package() {
-    ln --symbolic --force "$2" "$1/lib/python$PYTHON_VERSION/site-packages/"
+    local link=$1/lib/python$PYTHON_VERSION/site-packages/${2##*/}
+    rm --force --recursive "$link"
+    ln --symbolic "$2" "$link"
 }
 
 # Builds from source against the CUDA toolkit in the given folder.
@@ -115,6 +117,7 @@ install_dependencies() {
     [[ -x $cuda/bin/nvcc && -f $cuda/include/cuda.h ]] || fail "The CUDA toolkit is not in $cuda. $NVIDIA_ADVICE"
     # It is not imported, because an image is built with no GPU driver.
     tensorrt=$(find_package "$python" tensorrt) || fail "TensorRT is not installed for $python. $NVIDIA_ADVICE"
+    step "Installing the packages that fruitjet needs"
     install_system_packages
     install_pins "$python" "$venv"
     install_pycuda "$venv" "$cuda"
@@ -138,7 +141,7 @@ download_pins() {
         platforms+=(--platform "manylinux_2_${minor}_$cpu")
     done
     # No JetPack's Python is older than patch release 3, and some pins refuse 0.
-    python3 -m pip download --disable-pip-version-check --no-deps --python-version "$PYTHON_VERSION.3" \
+    "${PYTHON:-python3}" -m pip download --disable-pip-version-check --no-deps --python-version "$PYTHON_VERSION.3" \
         --implementation cp "${platforms[@]}" --dest "$folder" --requirement "$PINS"
 }
 

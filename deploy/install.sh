@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Installs fruitjet on a Jetson as a service, or upgrades it. Configuration, token, models and counts are kept.
+# An upgrade is prepared beside the installed version, and takes its place only once it has served.
 # Usage: sudo deploy/install.sh
 set -euo pipefail
 # shellcheck source=deploy/environment.sh
 source "$(dirname "$0")/environment.sh"
 
-VENV=/opt/fruitjet
+INSTALLED=/opt/fruitjet # a link to /opt/fruitjet-a or /opt/fruitjet-b
 CONFIG=/etc/fruitjet/serve.yaml
 STATE=/var/lib/fruitjet
 UNITS=/etc/systemd/system
@@ -26,9 +27,39 @@ recognise_jetpack() {
     echo "Installing for L4T $l4t, with Python $PYTHON_VERSION."
 }
 
-# Otherwise the service would start, on the CPU.
+# Sets VENV to the folder that is not in use. It starts as hard links to the installed files, which saves time, disk
+# and a second build of PyCUDA. pip and sed replace a file rather than write into it, so the installed one is safe.
+prepare_venv() {
+    [[ $(readlink $INSTALLED) == "$INSTALLED-a" ]] && VENV=$INSTALLED-b || VENV=$INSTALLED-a
+    rm --force --recursive "$VENV"
+    trap remove_unused_venvs EXIT
+    if [[ -d $INSTALLED/lib/python$PYTHON_VERSION ]]; then
+        cp --archive --link $INSTALLED/. "$VENV"
+        find "$VENV/bin" -type f -exec sed --in-place "1s,^#!$INSTALLED.*/bin/,#!$VENV/bin/," {} +
+    fi
+}
+
+remove_unused_venvs() {
+    local folder
+    for folder in "$INSTALLED"-{a,b,old}; do
+        [[ $folder -ef $INSTALLED ]] || rm --force --recursive "$folder"
+    done
+}
+
+# The client must have the version of the jetson-stats service, so the board's own copy is linked in.
+link_jetson_stats() {
+    local python package found
+    for python in /opt/jtop/venv/bin/python "/usr/bin/python$PYTHON_VERSION"; do
+        find_package "$python" jtop >/dev/null || continue
+        for package in jtop smbus2 distro; do
+            if found=$(find_package "$python" $package); then link_package "$VENV" "$found"; fi
+        done
+        return
+    done
+}
+
 check_imports() {
-    "$VENV/bin/python" -I - <<'PYTHON' || fail "Mend that, and run this again."
+    "$VENV/bin/python" -I - <<'PYTHON' || fail "Fix that, and run this again."
 from fruitjet.core.errors import EngineError
 from fruitjet.engines.tensorrt.installation import require_tensorrt
 
@@ -46,17 +77,37 @@ install_software() {
         cd "$CHECKOUT" # pip splits this setting at spaces, so it takes no full path
         export PIP_NO_INDEX=1 PIP_FIND_LINKS=wheels
     fi
+    prepare_venv
     install_dependencies "$VENV"
+    link_jetson_stats
+    step "Installing fruitjet"
     install_fruitjet "$VENV"
+    step "Checking TensorRT and PyCUDA"
     check_imports
-    install -D --mode 755 "$CHECKOUT/deploy/launcher.sh" /usr/local/bin/fruitjet
+}
+
+# Like `install`, but a power cut leaves the old file or the new one. systemd and sudo ignore the temporary name.
+place() {
+    local mode=$1 from=$2 to=$3
+    install -D --mode "$mode" "$CHECKOUT/deploy/$from" "$to.partial"
+    sync "$to.partial"
+    mv "$to.partial" "$to"
+}
+
+make_current() {
+    sync --file-system "$VENV"
+    ln --symbolic --force --no-target-directory "$VENV" $INSTALLED-next
+    if [[ -d $INSTALLED && ! -L $INSTALLED ]]; then mv $INSTALLED $INSTALLED-old; fi # version 0.1 had no link
+    mv --no-target-directory $INSTALLED-next $INSTALLED
+    place 755 launcher.sh /usr/local/bin/fruitjet
+    place 440 sudoers /etc/sudoers.d/fruitjet
 }
 
 add_user() {
     local group
     id fruitjet &>/dev/null ||
         useradd --system --user-group --no-create-home --home-dir "$STATE" --shell /usr/sbin/nologin fruitjet
-    for group in video render; do # the GPU and cameras
+    for group in video render jtop; do # the GPU, the cameras and jetson-stats
         if getent group "$group" >/dev/null; then usermod --append --groups "$group" fruitjet; fi
     done
     install --directory --owner fruitjet --group fruitjet --mode 750 "$STATE"
@@ -81,10 +132,12 @@ write_first_config() {
 }
 
 install_units() {
-    local tie=$UNITS/fruitjet.service.d/csi.conf
-    install --mode 644 "$CHECKOUT"/deploy/systemd/fruitjet* "$UNITS"
+    local unit tie=$UNITS/fruitjet.service.d/csi.conf
+    for unit in "$CHECKOUT"/deploy/systemd/fruitjet*; do
+        place 644 "systemd/${unit##*/}" "$UNITS/${unit##*/}"
+    done
     if grep --quiet --ignore-case --extended-regexp '^[^#]*(csi:[0-9]|nvarguscamerasrc)' "$CONFIG"; then
-        install -D --mode 644 "$CHECKOUT/deploy/systemd/csi.conf" "$tie"
+        place 644 systemd/csi.conf "$tie"
     else
         rm --force "$tie"
     fi
@@ -93,13 +146,15 @@ install_units() {
 }
 
 start_service() {
-    local began has_started=true
-    began=$(date +@%s)
-    echo "Starting. The first engine build takes several minutes; 'journalctl -fu fruitjet' follows it."
-    systemctl restart fruitjet.service || has_started=false
-    # Shown either way: it names the back end, and any camera that gives no picture. uniq folds a build's progress.
-    journalctl --unit fruitjet.service --since "$began" --output cat | uniq >&2
-    $has_started || fail "The service did not start, for the reason above. Check $CONFIG, and run: fruitjet doctor"
+    local outcome="The version that was installed before is kept."
+    if [[ ! -e $INSTALLED/bin/fruitjet ]]; then # there is nothing to go back to, and `fruitjet doctor` may be needed
+        make_current
+        outcome="fruitjet is installed, but its service is not running."
+    fi
+    echo "A first engine build takes several minutes. To follow it, run: journalctl -fu fruitjet"
+    bash "$CHECKOUT/workflows/boards/guard.sh" "$VENV/bin/python" -I -m fruitjet.workflows.boards.agent try-version ||
+        fail "$outcome Check $CONFIG, and run on the board: fruitjet doctor"
+    make_current
     /usr/local/bin/fruitjet address
     echo "fruitjet is running, and starts at boot. Choose the model and the camera in $CONFIG."
 }

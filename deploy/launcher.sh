@@ -1,6 +1,11 @@
 #!/bin/sh
-# Installed as /usr/local/bin/fruitjet. While the service runs, `address` gives its token, which only its user can read.
+# Installed as /usr/local/bin/fruitjet. `address` and `counts` read the service's state, which is closed to other users.
+program=/opt/fruitjet/bin/fruitjet
 if [ "$*" = address ] && [ -d /run/fruitjet ]; then
-    exec sudo --user fruitjet env XDG_STATE_HOME=/var/lib /opt/fruitjet/bin/fruitjet address
+    exec sudo --user fruitjet env XDG_STATE_HOME=/var/lib $program address
 fi
-exec /opt/fruitjet/bin/fruitjet "$@"
+case "$* " in
+"counts "*"--on "* | "counts "*"--help "*) ;;
+"counts "*) exec sudo env XDG_STATE_HOME=/var/lib $program "$@" ;; # as root, so that --csv can write anywhere
+esac
+exec $program "$@"

@@ -1,7 +1,7 @@
 # What the service runs. The keys are those of `fruitjet serve --help`.
 # After a change, run: sudo systemctl restart fruitjet
 
-# The bundled model, or a file in /var/lib/fruitjet/models. The service cannot see /home.
+# `fruitjet deploy` rewrites this line. By hand, name a file in /var/lib/fruitjet/models: the service cannot see /home.
 model: strawberry
 
 # csi:0, usb:0, an rtsp:// address, a video, or simulated; or a list of them.

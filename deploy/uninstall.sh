@@ -17,14 +17,14 @@ fi
 for unit in "$CHECKOUT"/deploy/systemd/fruitjet*; do
     rm --force "$UNITS/${unit##*/}"
 done
-rm --force "$UNITS/fruitjet.service.d/csi.conf" /usr/local/bin/fruitjet
-rm --force --recursive /opt/fruitjet /var/cache/fruitjet
+rm --force "$UNITS/fruitjet.service.d/csi.conf" /usr/local/bin/fruitjet /etc/sudoers.d/fruitjet
+rm --force --recursive /opt/fruitjet{,-a,-b,-old,-next} /var/cache/fruitjet
 systemctl daemon-reload
 
 if [[ $* == --purge ]]; then
-    rm --force --recursive --one-file-system /etc/fruitjet /var/lib/fruitjet "$UNITS/fruitjet.service.d"
+    rm --force --recursive --one-file-system /etc/fruitjet /var/lib/fruitjet{,-deploy} "$UNITS/fruitjet.service.d"
     if id fruitjet &>/dev/null; then userdel fruitjet; fi
     echo "fruitjet and all its data are removed."
 else
-    echo "fruitjet is removed. /etc/fruitjet and /var/lib/fruitjet are kept; --purge removes them too."
+    echo "fruitjet is removed. /etc/fruitjet and /var/lib/fruitjet* are kept; --purge removes them too."
 fi

@@ -24,17 +24,21 @@ class Machine(NamedTuple):
 
 
 def identify(root: Path = Path("/")) -> Machine:
-    release = re.search(r"R(\d+) \(release\), REVISION: ([\d.]+)", read_text(root / "etc/nv_tegra_release"))
-    l4t = ".".join(release.groups()) if release else None
+    l4t = l4t_of(read_text(root / "etc/nv_tegra_release"))
     is_jetson = l4t or (root / "sys/module/nvgpu").exists()  # the driver shows even in a container
     board = (read_text(root / "proc/device-tree/model") or "NVIDIA Jetson") if is_jetson else None
     named = re.search(r"^model name\s*: (.+)", read_text(root / "proc/cpuinfo"), re.M)
     cpu = named.group(1) if named else platform.machine()
     system = f"{platform.system()} {platform.release()}"
-    return Machine(board, l4t, _jetpack(l4t) if l4t else None, cpu, system, platform.python_version())
+    return Machine(board, l4t, jetpack_of(l4t) if l4t else None, cpu, system, platform.python_version())
 
 
-def _jetpack(l4t: str) -> Optional[str]:
+def l4t_of(release_file: str) -> Optional[str]:
+    release = re.search(r"R(\d+) \(release\), REVISION: ([\d.]+)", release_file)
+    return ".".join(release.groups()) if release else None
+
+
+def jetpack_of(l4t: str) -> Optional[str]:
     if l4t.startswith("32.7."):
         return l4t.replace("32.7.", "4.6.")
     return _JETPACKS.get(l4t.partition(".")[0])

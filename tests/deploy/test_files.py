@@ -3,12 +3,14 @@
 import configparser
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
-from tests.deploy.conftest import CHECKOUT, run
+from tests.deploy.scratch import BOARD_PYTHON, BOARD_WHEELS, CHECKOUT, run
 
 DEPLOY = CHECKOUT / "deploy"
 
@@ -23,7 +25,8 @@ KNOWN_TO_SYSTEMD_237 = """
 
 
 def test_shellcheck_passes(program):
-    scripts = [*DEPLOY.glob("*.sh"), *Path(__file__).parent.glob("*.sh"), CHECKOUT / ".ci/board"]
+    scripts = [*DEPLOY.glob("*.sh"), *CHECKOUT.glob("workflows/boards/*.sh"), *Path(__file__).parent.glob("*.sh")]
+    scripts.append(CHECKOUT / ".ci/board")
     assert run(program("shellcheck"), "--external-sources", *scripts, cwd=CHECKOUT) == ""
 
 
@@ -37,6 +40,7 @@ def test_systemd_accepts_the_units(program, tmp_path):
         (tmp_path / unit.name).write_text(unit.read_text().replace("/opt/fruitjet/bin/fruitjet", sys.executable))
     (tmp_path / "fruitjet.service.d").mkdir()
     shutil.copy(DEPLOY / "systemd/csi.conf", tmp_path / "fruitjet.service.d")
+    assert re.search(r"^After=.* nvpmodel.service", (tmp_path / "fruitjet.service").read_text(), re.M)
     units = [path for path in tmp_path.iterdir() if path.is_file()]
     assert len(units) == 4
     assert run(program("systemd-analyze"), "verify", *units) == ""  # an unknown key is only a warning
@@ -59,6 +63,28 @@ def test_pins_are_exact_and_avoid_releases_that_crash_on_a_jetson(jetpack):
     pins = dict(re.fullmatch(r"([\w-]+)==([\d.]+)", line).groups() for line in lines if not line.startswith("#"))
     assert pins["numpy"] != "1.19.5"
     assert not pins["onnxruntime"].startswith("1.21.")  # it has instructions that the Nano's CPU lacks
+
+
+@pytest.mark.parametrize("base", [None, "nvcr.io/nvidia/l4t-jetpack:r36.4.0"])
+@pytest.mark.parametrize("version", ["Ubuntu 18.04's", "this system's"])
+def test_docker_compose_reads_the_file_and_always_has_a_base_image(program, version, base):
+    oldest = BOARD_WHEELS.with_name("compose")
+    if version == "this system's":
+        compose, settings = [program("docker-compose")], {}
+    elif oldest.is_dir():
+        compose, settings = [BOARD_PYTHON / "bin/python", "-m", "compose"], {"PYTHONPATH": str(oldest)}
+    else:
+        pytest.skip("needs docker-compose 1.17.1: run .ci/board 3.6")
+    settings.update({"BASE": base, "SOURCE": "csi:0"} if base else {})
+    printed = subprocess.check_output([*compose, "-f", DEPLOY / "compose.yaml", "config"], env=settings)
+    service = yaml.safe_load(printed)["services"]["fruitjet"]
+    (default,) = re.findall(r"^ARG BASE=(.+)", (CHECKOUT / "Dockerfile.l4t").read_text(), re.M)
+    assert service["build"]["args"] == {"BASE": base or default}
+    assert service["command"][:3] == ["serve", "strawberry", "csi:0" if base else "usb:0"]
+
+
+def test_sudo_accepts_its_rule(program):
+    assert "parsed OK" in run(program("/usr/sbin/visudo"), "--check", "--file", DEPLOY / "sudoers")
 
 
 def test_the_image_is_given_every_folder_of_the_package():

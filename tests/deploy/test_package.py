@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.conftest import CHECKOUT, run
+from tests.deploy.scratch import CHECKOUT, run
 from tests.support.service import Served
 
 OFFLINE = ("--quiet", "--no-index", "--no-deps", "--no-build-isolation")

@@ -1,0 +1,120 @@
+"""Asks, stops and starts the installed service. It imports little, because a Nano may be busy or short of memory."""
+
+import http.client
+import json
+import subprocess
+import time
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Dict, Iterator, Optional
+
+from fruitjet.core.errors import FruitjetError
+from fruitjet.core.progress import Progress
+
+USER = "fruitjet"
+UNIT = "fruitjet.service"
+PROGRAM = Path("/opt/fruitjet/bin/fruitjet")
+CONFIG = Path("/etc/fruitjet/serve.yaml")
+STATE = Path("/var/lib/fruitjet")
+DEPLOYED = Path("/var/lib/fruitjet-deploy")  # root's, so that the service cannot redirect what root writes
+ENVIRONMENT = {"HOME": str(STATE), "XDG_STATE_HOME": "/var/lib", "XDG_CACHE_HOME": "/var/cache/fruitjet"}
+
+_TRIAL = Path("/run/systemd/system/fruitjet.service.d/trial.conf")
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_ANSWER_S = 2
+_POLL_S = 0.25
+_LOAD_S = 2 * 3600  # far longer than any build should take
+_READY_S = 60
+_LOG_LINES = 8
+
+
+def ask(route: str) -> Dict[str, Any]:
+    """The service's JSON, whatever the status. It is empty if the service does not answer."""
+    with suppress(OSError, ValueError, http.client.HTTPException):
+        host, port = (STATE / "address").read_text(encoding="utf-8").split()
+        with closing(http.client.HTTPConnection(_LOOPBACK.get(host, host), int(port), timeout=_ANSWER_S)) as link:
+            link.request("GET", route, headers=_authorization())
+            return json.loads(link.getresponse().read().decode())
+    return {}
+
+
+def _authorization() -> Dict[str, str]:
+    token = STATE / "token"  # a service on loopback has none
+    return {"Authorization": f"Bearer {token.read_text(encoding='utf-8-sig').strip()}"} if token.exists() else {}
+
+
+def problem() -> Optional[str]:
+    """Why the service is not ready."""
+    answer = ask("/ready")
+    return None if "status" in answer else answer.get("detail", "The service does not answer.")
+
+
+def systemctl(*arguments: str) -> str:
+    return subprocess.check_output(["systemctl", *arguments], encoding="utf-8").strip()
+
+
+def stop(progress: Progress) -> None:
+    progress("Stopping the service", 0, 0)
+    systemctl("stop", UNIT)
+
+
+@contextmanager
+def trial(program: Path, config: Path, progress: Progress) -> Iterator[None]:
+    """Restarts the service with another program or configuration, and enters once its model is loaded.
+
+    The change is kept in /run, so a power cut undoes it. If anything raises, guard.sh undoes it. Otherwise the service
+    runs on, and the block must have made the same change for good.
+    """
+    stop(progress)
+    _TRIAL.parent.mkdir(parents=True, exist_ok=True)
+    _TRIAL.write_text(f"[Service]\nExecStart=\nExecStart={program} serve --config {config}\n", encoding="utf-8")
+    systemctl("daemon-reload")
+    _start(progress)
+    yield
+    _TRIAL.unlink()
+    systemctl("daemon-reload")
+
+
+def _start(progress: Progress) -> None:
+    """The service builds and checks its own engine, because only it knows the shape that suits its cameras."""
+    began, deadline = time.time(), time.monotonic() + _LOAD_S
+    starting = subprocess.Popen(["systemctl", "start", UNIT], stderr=subprocess.DEVNULL)
+    stage = "Starting the service"
+    while starting.poll() is None:
+        stats = ask("/api/stats")
+        if stats.get("model_error"):
+            raise FruitjetError(stats["model_error"])
+        if time.monotonic() > deadline:
+            raise FruitjetError(f"The model did not load within {_LOAD_S // 3600} hours. {stage}")
+        stage = stats.get("problem") or stage
+        progress(stage, 0, 0)
+        time.sleep(_POLL_S)
+    if starting.returncode:
+        raise FruitjetError(f"The service did not start. Its log ends:\n{_log_since(began)}")
+
+
+def _log_since(moment: float) -> str:
+    journal = ["journalctl", "--unit", UNIT, "--since", f"@{int(moment)}", "--output", "cat"]
+    return "\n".join(subprocess.check_output(journal, errors="replace").splitlines()[-_LOG_LINES:])
+
+
+def wait_until_ready(seconds: float, progress: Progress) -> None:
+    deadline = time.monotonic() + seconds
+    while True:
+        reason = problem()
+        progress("Waiting for the first results", 0, 0)
+        if reason is None:
+            return
+        if time.monotonic() > deadline:
+            raise FruitjetError(f"The model loaded, but the service was not ready within {seconds:g} s. {reason}")
+        time.sleep(_POLL_S)
+
+
+def try_version(program: Path, progress: Progress) -> None:
+    """A new version must load the model, and must give results if the old one did."""
+    was_ready = problem() is None
+    with trial(program, CONFIG, progress):
+        if was_ready:
+            wait_until_ready(_READY_S, progress)
+    stats = ask("/api/stats")
+    print(f"Running {stats.get('model')} on {stats.get('backend')}.", *filter(None, [problem()]))
