@@ -1,31 +1,38 @@
 """Reads photos as a viewer would show them: upright, 8-bit BGR, whatever the file is named."""
 
+import importlib.util
 import io
 import os
 import struct
 import warnings
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, Container, Iterator, List, NamedTuple, Optional
+from typing import Any, BinaryIO, Container, Iterator, List, NamedTuple, Optional, Union
 
 import cv2
 import numpy as np
-from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL import BmpImagePlugin, GifImagePlugin, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 
+from fruitjet.core.decoding import bytes_per_pixel, to_bgr
 from fruitjet.core.errors import SourceError, TooLargeError
 from fruitjet.core.letterbox import Shape
 
 MAX_PIXELS = 120_000_000  # above a 108-megapixel phone
-IMAGE_SUFFIXES = frozenset({".bmp", ".heic", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
+IMAGE_SUFFIXES = frozenset(
+    {*JPEG_SUFFIXES, ".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".mpo", ".png", ".tif", ".tiff", ".webp"}
+)
+FORMATS = "JPEG, PNG, HEIC, AVIF, WebP, TIFF, BMP or GIF"
 _READERS = (
     JpegImagePlugin.JpegImageFile,
     PngImagePlugin.PngImageFile,
     BmpImagePlugin.BmpImageFile,
     TiffImagePlugin.TiffImageFile,
     WebPImagePlugin.WebPImageFile,
+    GifImagePlugin.GifImageFile,
 )
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1", b"avif", b"avis")
 _SYSTEM_PREFIXES = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
-_JPEG_END = b"\xff\xd9"
 _ORIENTATION_TAG, _HEIGHT_TAG, _WIDTH_TAG = 274, 257, 256
 
 # Pillow warns of damaged metadata, which leaves the pixels whole, and of sizes that MAX_PIXELS rules on.
@@ -52,8 +59,8 @@ class Header(NamedTuple):
         return Shape(*self.stored[::-1]) if self.turn.swap else self.stored
 
 
-def list_files(folder: Path, suffixes: Container[str]) -> List[Path]:
-    """Files of some kinds in a folder and below it, without the hidden ones that systems leave beside them."""
+def list_files(folder: Path, suffixes: Optional[Container[str]] = None) -> List[Path]:
+    """The files in a folder and below it, or those of some kinds, without the hidden ones that systems leave."""
     found: List[Path] = []
     visited = set()  # data sets often link to their photos, and a link can lead in a circle
     for parent, folders, files in os.walk(folder, followlinks=True):
@@ -63,7 +70,7 @@ def list_files(folder: Path, suffixes: Container[str]) -> List[Path]:
         visited.add(os.path.realpath(parent))
         folders[:] = sorted(name for name in folders if not name.startswith(_SYSTEM_PREFIXES))
         found += [Path(parent, name) for name in files if not name.startswith(_SYSTEM_PREFIXES)]
-    return sorted(path for path in found if path.suffix.lower() in suffixes)
+    return sorted(path for path in found if suffixes is None or path.suffix.lower() in suffixes)
 
 
 def list_images(folder: Path) -> List[Path]:
@@ -71,8 +78,13 @@ def list_images(folder: Path) -> List[Path]:
 
 
 def holds_picture(path: Path) -> bool:
+    """Goes by the content. An animated GIF is a video."""
     with _open_file(path) as file:
-        return _reader_for(file) is not None
+        reader = _reader_for(file)
+        if reader is not GifImagePlugin.GifImageFile:
+            return reader is not None
+        with _open_picture(file, str(path), MAX_PIXELS) as picture:
+            return not picture.is_animated
 
 
 def read_header(path: Path) -> Header:
@@ -89,8 +101,20 @@ def read_image(path: Path) -> np.ndarray:
         return _decode(picture, file)
 
 
-def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:
-    with io.BytesIO(data) as file, _open_picture(file, "The picture", max_pixels) as picture:
+def decode_image(
+    data: Union[bytes, BinaryIO], max_pixels: int = MAX_PIXELS, max_bytes: Optional[int] = None
+) -> np.ndarray:
+    """`max_bytes` limits the memory that decoding takes, so a costly format gets fewer pixels than a JPEG."""
+    file = io.BytesIO(data) if isinstance(data, bytes) else data
+    file.seek(0)
+    with _open_picture(file, "The picture", max_pixels) as picture:
+        affordable = max_bytes // bytes_per_pixel(picture) if max_bytes else max_pixels
+        if picture.width * picture.height > affordable:
+            kind = "progressive JPEG" if picture.format == "JPEG" else picture.format
+            raise TooLargeError(
+                f"The picture has more than {affordable // 10**6} megapixels, which is the limit for {kind}. "
+                "Scale it down, or save it as a baseline JPEG."
+            )
         return _decode(picture, file)
 
 
@@ -105,24 +129,37 @@ def _reader_for(file: BinaryIO) -> Any:
     """Not Image.open: importing Ultralytics replaces it with one that runs pip for any file that it does not know."""
     start = file.read(16)
     file.seek(0)
+    if start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS:
+        return _heif_reader(start[8:12])
     registry: Any = Image.OPEN  # for each format, its opener and a test of a file's first bytes
     return next((reader for reader in _READERS if registry[reader.format][1](start)), None)
 
 
+def _heif_reader(brand: bytes) -> Any:
+    """AVIF moved from pillow-heif to Pillow itself. Both are slow to import."""
+    if brand.startswith(b"avi") and importlib.util.find_spec("PIL.AvifImagePlugin"):
+        from PIL.AvifImagePlugin import AvifImageFile
+
+        return AvifImageFile
+    from pillow_heif import HeifImageFile
+
+    return HeifImageFile
+
+
 @contextmanager
-def _open_picture(file: BinaryIO, name: str, max_pixels: int) -> Iterator[Image.Image]:
+def _open_picture(file: BinaryIO, name: str, max_pixels: int) -> Iterator[Any]:
     too_large = TooLargeError(f"{name} has more than {max_pixels // 10**6} megapixels. Scale it down.")
     try:
         reader = _reader_for(file)
         if reader is None:
-            raise SourceError(f"{name} is not a JPEG, PNG, BMP, TIFF or WebP image. Save it as one of these.")
+            raise SourceError(f"{name} is not a {FORMATS} image. Save it as one of these.")
         picture = reader(file)
         if picture.width * picture.height > max_pixels:
             raise too_large
         yield picture
     except Image.DecompressionBombError as error:
         raise too_large from error
-    except (OSError, RuntimeError, SyntaxError, TypeError, ValueError) as error:  # all seen from Pillow's decoders
+    except (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError) as error:  # all seen from decoders
         raise SourceError(f"{name} is damaged or cut short ({error}). Copy it again.") from error
 
 
@@ -136,34 +173,9 @@ def _turn(picture: Image.Image) -> Turn:
 
 def _decode(picture: Image.Image, file: BinaryIO) -> np.ndarray:
     turn = Turn() if picture.format == "TIFF" else _turn(picture)  # Pillow turns a TIFF as it loads
-    image = _decode_plain_jpeg(picture, file)
-    if image is None:
-        image = cv2.cvtColor(np.asarray(_as_rgb(picture)), cv2.COLOR_RGB2BGR)
+    image = to_bgr(picture, file)
     if turn.swap:
         image = cv2.transpose(image)
     if turn.mirror_x:
-        image = cv2.flip(image, 1)
-    return cv2.flip(image, 0) if turn.mirror_y else image
-
-
-def _decode_plain_jpeg(picture: Image.Image, file: BinaryIO) -> Optional[np.ndarray]:
-    """OpenCV is faster, and gives the pixels that models are trained on; the Nano's Pillow blends colours otherwise."""
-    if picture.format != "JPEG" or picture.mode != "RGB":
-        return None
-    file.seek(0)
-    data = file.read()
-    if not data.endswith(_JPEG_END):  # perhaps cut short, which only Pillow would notice
-        return None
-    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-
-
-def _as_rgb(picture: Image.Image) -> Image.Image:
-    picture.load()  # NumPy would hide a failure to decode
-    if picture.mode.startswith("I"):  # 16-bit grey, which Pillow would clip rather than scale
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    elif picture.mode == "F":  # floating-point grey, from 0 to 1
-        picture = picture.point(lambda value: value * 255)
-    if picture.mode in ("RGBA", "LA", "PA") or "transparency" in picture.info:
-        # Transparent pixels keep colours that nobody saw when labelling.
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
+        cv2.flip(image, 1, image)
+    return cv2.flip(image, 0, image) if turn.mirror_y else image

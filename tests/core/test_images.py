@@ -1,16 +1,19 @@
 import io
+import shutil
 import struct
 import subprocess
 import sys
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
+from fruitjet.core import decoding
 from fruitjet.core.errors import SourceError, TooLargeError
-from fruitjet.core.images import decode_image, list_images, read_header, read_image
+from fruitjet.core.images import decode_image, holds_picture, list_images, read_header, read_image
 
 pytestmark = pytest.mark.filterwarnings("ignore:Corrupt EXIF")  # pytest undoes the product's own filter
 
@@ -106,6 +109,53 @@ def test_floating_point_grey_runs_from_0_to_1():
     assert_shows(decode_image(data), np.dstack([GREY] * 3))
 
 
+@pytest.mark.parametrize(
+    ("mode", "form"), [("RGB", "JPEG"), ("CMYK", "JPEG"), ("RGB", "PNG"), ("RGBA", "PNG"), ("LA", "PNG"), ("P", "PNG")]
+)
+def test_a_large_photo_is_decoded_in_place_to_the_same_pixels(mode, form, monkeypatch):
+    data = encode(Image.fromarray(STORED[6].copy()).convert(mode), form, exif=orientation(6))
+    expected = decode_image(data)
+    monkeypatch.setattr(decoding, "_LARGE_PIXELS", 0)
+    monkeypatch.setattr(decoding, "_STRIP_PIXELS", 5 * 32)
+    assert_shows(decode_image(io.BytesIO(data)), expected)
+    with pytest.raises(SourceError, match="cut short"):
+        decode_image(data[:-30])
+
+
+def test_a_memory_limit_allows_a_costly_format_fewer_pixels():
+    picture, limit = Image.fromarray(RGB), 6 * 32 * 48
+    assert_shows(decode_image(encode(picture, "JPEG"), max_bytes=limit), BGR)
+    for kind, data in {"WEBP": encode(picture, "WEBP"), "progressive": encode(picture, "JPEG", progressive=1)}.items():
+        with pytest.raises(TooLargeError, match=kind):
+            decode_image(data, max_bytes=limit)
+
+
+def test_a_phone_s_heic_comes_upright(tmp_path):
+    # STORED[6] at four times the size. As in a phone's, its turn is in both the container and the EXIF.
+    path = Path(shutil.copy(Path(__file__).with_name("turned.heic"), tmp_path / "IMG_0001.HEIC"))
+    image = read_image(path)
+    assert read_header(path).upright == image.shape[:2] == (128, 192)
+    assert np.abs(image[32::64, 32::64].astype(int) - BGR[8::16, 8::16]).max() < 12
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(SourceError, match="cut short"):
+        read_image(path)
+
+
+def test_avif_from_another_encoder(program, tmp_path):
+    Image.fromarray(RGB).resize((192, 128), Image.NEAREST).save(tmp_path / "a.png")
+    subprocess.check_call([program("ffmpeg"), *"-v error -i a.png -crf 5 -cpu-used 8 a.avif".split()], cwd=tmp_path)
+    assert np.abs(read_image(tmp_path / "a.avif")[32::64, 32::64].astype(int) - BGR[8::16, 8::16]).max() < 12
+
+
+def test_a_gif_gives_its_first_picture_and_is_a_photo_unless_it_moves(tmp_path):
+    first = Image.fromarray(RGB).quantize(6)
+    first.save(tmp_path / "still.gif")
+    first.save(tmp_path / "moving.gif", save_all=True, append_images=[first.rotate(180)])
+    for name in ("still.gif", "moving.gif"):
+        assert_shows(read_image(tmp_path / name), BGR)
+        assert holds_picture(tmp_path / name) == (name == "still.gif")
+
+
 def test_a_phones_multi_picture_file_gives_its_first_picture():
     # Built by hand, since the board's Pillow cannot write one.
     first, second = (
@@ -154,6 +204,7 @@ def test_large_photos_are_accepted_or_refused_with_no_warning_from_pillow(tmp_pa
         (tmp_path / f"{name}.png").write_bytes(png_claiming(*size))
     script = """
 import pathlib
+from fruitjet.core import decoding
 from fruitjet.core.errors import TooLargeError
 from fruitjet.core.images import read_header, read_image
 print(read_header(pathlib.Path("a.png")).upright)

@@ -1,6 +1,4 @@
 import os
-import threading
-import time
 
 import cv2
 import numpy as np
@@ -54,18 +52,23 @@ def test_a_folder_gives_its_good_photos_and_then_names_the_bad(tmp_path):
     assert seen == [("a.png", 0), ("c.png", 2), ("sub/a.png", 3)]
 
 
-def test_reading_runs_only_a_little_ahead_and_ends_with_the_generator(tmp_path, monkeypatch):
-    for number in range(20):
-        save(tmp_path / f"{number}.png", number)
-    read, threads = [], set(threading.enumerate())
-    monkeypatch.setattr(photos, "read_image", read.append)
+def test_every_file_of_a_folder_is_read_or_named(tmp_path, caplog):
+    photos = ["a.avif", "b.HEIF", "c.gif", "d.jpe", "e.mpo"]
+    for name in [*photos, "f.DNG", "g.dng", "h.jxl", "a.txt", "a.xmp"]:
+        save(tmp_path / name, 0)
+    assert [frame.source for frame in open_source(str(tmp_path)).frames()] == photos
+    assert [message.partition(":")[0] for message in caplog.messages] == [
+        "Skipped f.DNG and 1 more like it",
+        "Skipped h.jxl",
+    ]
+
+
+def test_a_photo_is_decoded_only_when_it_is_asked_for(tmp_path):
+    save(tmp_path / "a.png", 1), save(tmp_path / "b.png", 2)
     frames = open_source(str(tmp_path)).frames()
-    next(frames)
-    wait_for(lambda: len(read) >= 3)
-    time.sleep(0.1)
-    frames.close()
-    assert len(read) <= 5
-    assert set(threading.enumerate()) <= threads
+    assert read_number(next(frames).image) == 1
+    save(tmp_path / "b.png", 3)
+    assert read_number(next(frames).image) == 3
 
 
 def test_a_feed_repeats_a_photo(tmp_path, watch):
