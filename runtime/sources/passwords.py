@@ -1,7 +1,8 @@
-"""Keeps cameras' passwords out of everything that is shown."""
+"""Keeps cameras' and brokers' passwords out of everything that is shown."""
 
 import os
 import re
+from typing import Match
 from urllib.parse import quote, unquote_to_bytes
 
 _HIDDEN = "***"
@@ -15,6 +16,22 @@ _SECRET_VALUE = re.compile(
     r"""|://([^\s/:]*:.*)@""",
     re.IGNORECASE | re.DOTALL,
 )
+_REST_OF_WORD = r"""\S*?(?=['"):,.]*(?:\s|$))"""
+_ADDRESS_IN_TEXT = re.compile(
+    # As a path, an address loses one of its two slashes. A password may hold spaces, but not the next address.
+    r"(?:\w+:/+(?:(?![\d.]+:\d+\b)[^\s/:@]*:(?:(?!\s\W?\w+://\w).)*@)?|[\w.-]+:(?=\S+@))" + _REST_OF_WORD
+)
+_PASSWORD_IN_TEXT = re.compile(r'((?:pw|pwd|pass|passwd|password|secret)=)(?:"[^"]*"\S*|\S+)', re.IGNORECASE)
+
+
+def hide_passwords(message: str) -> str:
+    """For any message, since an address can be typed in a place where nothing knows it for one."""
+
+    def hide(address: Match[str]) -> str:
+        is_example = "://USER:PASSWORD@" in address.group()
+        return address.group() if is_example else safe_address(address.group())
+
+    return _PASSWORD_IN_TEXT.sub(rf"\1{_HIDDEN}", _ADDRESS_IN_TEXT.sub(hide, message))
 
 
 def safe_address(address: str) -> str:

@@ -1,7 +1,7 @@
 """A video file."""
 
-import itertools
 import logging
+import math
 import os
 import threading
 from contextlib import closing, contextmanager
@@ -43,10 +43,11 @@ class Video(Source):
         with self._open() as capture:
             fps, count = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
             degrees = _CLOCKWISE * capture.get(cv2.CAP_PROP_ORIENTATION_META)
-            if not capture.grab():
+            if next(_grabs(capture), None) is None:
                 raise SourceError(f"No frame of {path} can be decoded. Convert it: ffmpeg -i FILE converted.mp4")
         self._upright = CaptureOptions(rotate=round(degrees / 90) % 4 * 90)
         self.fps = fps if 0 < fps < _MAX_FPS else None
+        self._period = 1 / (self.fps or USUAL_FPS)
         self.frame_count = int(count) if count > 0 else None
 
     def frames(self) -> Frames:
@@ -66,16 +67,25 @@ class Video(Source):
             yield from self._decode()
 
     def _decode(self) -> Frames:
+        number, offset, first_failure = 0, -math.inf, None
         with self._open() as capture:
-            for number in itertools.count():
-                has_image, image = capture.read()
-                if not has_image:
-                    break
-                yield self._frame(image, number)
-            # OpenCV reports a packet that it cannot decode just as it reports the end.
-            goes_on = any(capture.grab() for _ in range(_PACKETS_TRIED_PAST_A_FAILURE))
-        if goes_on or not number or (number < (self.frame_count or 0) and has_blank_tail(self.path)):
-            raise SourceError(f"{self.path} is damaged or cut short after {number} frames. {_REMEDY}")
+            for failed_before in _grabs(capture):
+                if failed_before and first_failure is None:
+                    first_failure = number
+                stated = capture.get(cv2.CAP_PROP_POS_MSEC) / 1e3
+                offset = max(stated, 0) if stated > offset else offset + self._period  # a raw stream states no times
+                yield self._frame(capture.retrieve()[1], number, offset)
+                number += 1
+        has_lost_frames = first_failure is not None and number < self._count_packets()
+        if has_lost_frames or not number or (number < (self.frame_count or 0) and has_blank_tail(self.path)):
+            whole = first_failure if has_lost_frames else number
+            raise SourceError(f"{self.path} is damaged or cut short after {whole} frames. {_REMEDY}")
+
+    def _count_packets(self) -> int:
+        """The frames that the file holds, without decoding them."""
+        with self._open() as capture:
+            capture.set(cv2.CAP_PROP_FORMAT, -1)
+            return sum(1 for _ in _grabs(capture))
 
     def _decode_in_hardware(self, stop: threading.Event) -> Frames:
         """The decoder is trusted only if its first frame is the CPU's."""
@@ -83,13 +93,13 @@ class Video(Source):
             expected = next(reference).image
         with closing(grab({"pipeline": gstreamer.video_file(self.path)}, stop)) as pictures:
             for number, picture in enumerate(pictures):
-                frame = self._frame(picture.image, number)
+                frame = self._frame(picture.image, number, number * self._period)
                 if number == 0 and not _look_alike(frame.image, expected):
                     raise SourceError("Its picture differs from the CPU's.")
                 yield frame
 
-    def _frame(self, image: np.ndarray, number: int) -> Frame:
-        return Frame(self._options.orient(self._upright.orient(image)), self.name, number)
+    def _frame(self, image: np.ndarray, number: int, offset: float) -> Frame:
+        return Frame(self._options.orient(self._upright.orient(image)), self.name, number, offset=offset)
 
     @contextmanager
     def _open(self) -> Iterator[cv2.VideoCapture]:
@@ -108,6 +118,20 @@ class Video(Source):
             yield capture
         finally:
             capture.release()
+
+
+def _grabs(capture: cv2.VideoCapture) -> Iterator[bool]:
+    """Moves to each frame in turn, and says whether that took more than one try.
+
+    OpenCV reports the end, a packet that it cannot decode and a long run of sound packets in the same way.
+    """
+    failures = 0
+    while failures < _PACKETS_TRIED_PAST_A_FAILURE:
+        if capture.grab():
+            yield failures > 0
+            failures = 0
+        else:
+            failures += 1
 
 
 def _look_alike(first: np.ndarray, second: np.ndarray) -> bool:

@@ -1,3 +1,4 @@
+from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 
 from fruitjet.core.errors import SourceError
 from fruitjet.runtime.sources import open_source
-from fruitjet.runtime.sources.passwords import escape_credentials
+from fruitjet.runtime.sources.passwords import escape_credentials, hide_passwords
 
 # Nothing here connects: opening a network camera only reads its address.
 PASSWORDS = st.lists(st.sampled_from([*"@:/?#&=\"'\\ +!%[é1", "SECRET"]), min_size=1, max_size=8).map("".join)
@@ -44,6 +45,30 @@ def test_a_password_reaches_the_camera_whether_typed_or_percent_encoded(password
     for typed in [quote(password, safe="")] + ([] if is_ambiguous else [password]):
         parts = urlsplit(escape_credentials(f"rtsp://admin:{typed}@127.0.0.1:554/live?user=a@b"))
         assert (unquote(parts.password), parts.hostname, parts.query) == (password, "127.0.0.1", "user=a@b")
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(PASSWORDS, st.sampled_from([str, repr, lambda address: Path("/etc", address)]))
+def test_no_message_shows_a_password(password, spell):
+    addresses = [f"rtsp://admin:{password}@camera/x", f"mqtt://cart:{password}@10.0.0.2:1883"]
+    if " " not in password:
+        addresses += [f"admin:{password}@camera/x", f"http://camera/x?p={password}", f"rtspsrc user-pw={password}"]
+    for address in addresses:
+        shown = hide_passwords(f"Cannot use {spell(address)}: it is no number.")
+        assert "SECRET" not in shown
+        assert shown.endswith(" it is no number.")
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Give mqtt://USER:PASSWORD@HOST/PREFIX, or 'rtsp://***@camera/live'.",
+        "http://127.0.0.1:8000/ready failed on user@nano1: run ssh user@nano1",
+        "row 10:30 of photos/a=b@2x.jpg",
+    ],
+)
+def test_a_message_with_no_password_is_left_alone(message):
+    assert hide_passwords(message) == message
 
 
 @pytest.mark.usefixtures("gstreamer")

@@ -52,6 +52,9 @@ def test_every_container_gives_every_frame_and_is_refused_when_cut_short(clip, f
     path = tmp_path / name
     ffmpeg("-i", clip, *options.split(), path)
     assert numbers(path) == ALL
+    offsets = [frame.offset for frame in open_source(str(path)).frames()]
+    assert offsets == pytest.approx(np.arange(30) * offsets[1], abs=0.02)
+    assert offsets[1] == pytest.approx(1 / 30, abs=0.007)  # JPEGs end to end are taken for 25 a second
     for kept in (0.9, 0.5) if name in FORMS else ():
         os.truncate(path, int(path.stat().st_size * kept))
         with pytest.raises(SourceError, match="cut short"):
@@ -69,6 +72,14 @@ def test_sound_files_may_misstate_their_length(clip, ffmpeg, tmp_path):
     for name, expected in (("trimmed.mp4", ALL[15:]), ("long-sound.mkv", ALL)):
         assert open_source(str(tmp_path / name)).frame_count > len(expected)
         assert numbers(tmp_path / name) == expected
+
+
+def test_a_long_run_of_sound_packets_is_not_damage(clip, ffmpeg, tmp_path):
+    gap = "-vf setpts=PTS+gte(N\\,15)*12/TB -vsync vfr -af asetnsamples=16 -c:a pcm_u8"
+    ffmpeg("-i", clip, "-f", "lavfi", "-i", "sine=d=13:r=8000", *gap.split(), tmp_path / "a.mkv")
+    frames = list(open_source(str(tmp_path / "a.mkv")).frames())
+    assert [read_number(frame.image) for frame in frames] == ALL
+    assert [frame.offset for frame in frames] == pytest.approx([n / 30 + 12 * (n >= 15) for n in ALL], abs=0.002)
 
 
 def test_trailers_and_unknown_lengths_are_not_damage(clip, ffmpeg, tmp_path):
