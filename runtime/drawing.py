@@ -3,16 +3,17 @@
 import logging
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple, Optional, Tuple
+from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 import cv2
 import numpy as np
 
-from fruitjet.core.detections import UNTRACKED
+from fruitjet.core.detections import UNTRACKED, Detections
 from fruitjet.core.errors import FruitjetError
 from fruitjet.core.letterbox import Letterbox, Shape, shape_of
 from fruitjet.runtime import lettering
 from fruitjet.runtime.frames import Result
+from fruitjet.runtime.tracking import distinct
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +22,13 @@ _PALETTE = (
     *("#ffe600", "#00e5ff", "#ff7df2", "#ffffff", "#ffa033", "#8cff3c"),
     *("#b9a3ff", "#ff8f8f", "#5cffc8", "#7ab8ff", "#e3c9a0", "#c4c4c4"),
 )
-_JPEG_QUALITY = 85
 _SMALLEST_LABEL = 14  # pixels high
 _LABELS_PER_SIDE = 48  # a label's height is this share of the picture's long side
+_MOST_OF_A_BOX, _MOST_OF_THE_PICTURE = 0.15, 0.06  # the shares that labels may hide, unless all are asked for
+_MOST_LABELS = 100  # more would not fit in that share
 
 Bgr = Tuple[int, ...]
+Label = List[np.ndarray]  # its pieces, from left to right
 
 
 class Style(NamedTuple):
@@ -42,27 +45,27 @@ def class_colour(class_id: int) -> str:
 
 
 def annotate(result: Result, max_side: Optional[int] = None, style: Style = _USUAL_STYLE) -> np.ndarray:
-    """A new picture, no larger than `max_side`. It is scaled first, so that lines and text stay sharp."""
-    frame = shape_of(result.frame.image)
-    picture = shrink(result.frame.image, max_side)
-    height, width = shape_of(picture)
-    label_height = max(_SMALLEST_LABEL, max(height, width) // _LABELS_PER_SIDE)
+    """A new picture, no larger than `max_side`, with each object once. It is scaled first, to keep lines sharp."""
+    frame = result.frame
+    height, width = shape = _within(frame.shape, max_side)
+    picture = frame.pixels.bgr(shape)
+    if picture is frame.pixels.planes[0]:
+        picture = picture.copy()
+    label_height = max(_SMALLEST_LABEL, max(shape) // _LABELS_PER_SIDE)
 
-    found = result.detections[::-1]  # the best is drawn last, on top
-    boxes = (found.boxes * ([width / frame.width, height / frame.height] * 2)).round().astype(int).tolist()
-    class_ids = found.class_ids.tolist()
-    track_ids = [UNTRACKED] * len(found) if found.track_ids is None else found.track_ids.tolist()
-    for box, class_id in zip(boxes, class_ids):
-        _draw_box(picture, box, _bgr(class_id), style.line_width or max(2, label_height // 8))
-    for box, class_id, score, track_id in zip(boxes, class_ids, found.scores.tolist(), track_ids):
-        figures = f" {score:.2f}" if track_id == UNTRACKED else f" {score:.2f} #{track_id}"
-        label = _label(_drawable(result.names[class_id], class_id), figures, _bgr(class_id), label_height)
-        _place(picture, label, box[0], box[1])
+    found = distinct(result.detections)
+    boxes = (found.boxes * ([width / frame.shape.width, height / frame.shape.height] * 2)).round().astype(int)
+    for box, class_id in zip(boxes[::-1].tolist(), found.class_ids[::-1].tolist()):  # the best is drawn last, on top
+        _draw_box(picture, box, _bgr(class_id), style.line_width or _line_width(box, label_height))
+    if style.labels != "none" and len(found):
+        candidates = found if style.labels == "all" else found[:_MOST_LABELS]
+        labels = _labels(candidates, result.names, style.scores, label_height)
+        _draw_labels(picture, labels, boxes, style.labels == "all")
     return picture
 
 
-def encode_jpeg(image: np.ndarray) -> bytes:
-    return encode_image(image, ".jpg", cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY)
+def encode_jpeg(image: np.ndarray, quality: int = 85) -> bytes:
+    return encode_image(image, ".jpg", cv2.IMWRITE_JPEG_QUALITY, quality)
 
 
 def encode_image(image: np.ndarray, suffix: str, *settings: int) -> bytes:
@@ -75,10 +78,19 @@ def encode_image(image: np.ndarray, suffix: str, *settings: int) -> bytes:
 
 def shrink(image: np.ndarray, max_side: Optional[int]) -> np.ndarray:
     """A copy, scaled down if its long side is over `max_side`."""
-    if max_side is None or max(shape_of(image)) <= max_side:
-        return image.copy()
-    scaled = Letterbox.fit(shape_of(image), Shape(max_side, max_side)).scaled
-    return cv2.resize(image, scaled[::-1], interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(image, _within(shape_of(image), max_side)[::-1], interpolation=cv2.INTER_LINEAR)
+
+
+def _within(shape: Shape, max_side: Optional[int]) -> Shape:
+    if max_side is None or max(shape) <= max_side:
+        return shape
+    return Letterbox.fit(shape, Shape(max_side, max_side)).scaled
+
+
+def _line_width(box: list, label_height: int) -> int:
+    """It grows with the picture, but a small fruit in a large photo must still show inside its box."""
+    left, top, right, bottom = box
+    return max(1, min(max(2, label_height // 8), min(right - left, bottom - top) // 10))
 
 
 def _draw_box(picture: np.ndarray, box: list, colour: Bgr, thickness: int) -> None:
@@ -89,17 +101,48 @@ def _draw_box(picture: np.ndarray, box: list, colour: Bgr, thickness: int) -> No
         cv2.rectangle(picture, (left + ring, top + ring), (right - 1 - ring, bottom - 1 - ring), shade)
 
 
-def _place(picture: np.ndarray, label: np.ndarray, left: int, bottom: int) -> None:
-    """Stands the label on its box, or as near as keeps it inside the picture."""
-    label = label[: picture.shape[0], : picture.shape[1]]
-    height, width = label.shape[:2]
-    left, top = max(0, min(left, picture.shape[1] - width)), max(0, bottom - height)
-    picture[top : top + height, left : left + width] = label
+def _labels(found: Detections, names: Sequence[str], with_scores: bool, height: int) -> List[Label]:
+    track_ids = [UNTRACKED] * len(found) if found.track_ids is None else found.track_ids.tolist()
+    labels = []
+    for class_id, score, track_id in zip(found.class_ids.tolist(), found.scores.tolist(), track_ids):
+        figures = f" {score:.2f}" * with_scores + f" #{track_id}" * (track_id != UNTRACKED)
+        # Scores and track ids keep changing, so they are set from single cached characters.
+        texts, colour = (" ", _drawable(names[class_id], class_id), *figures, " "), _bgr(class_id)
+        labels.append([_patch(text, colour, height) for text in texts])
+    return labels
 
 
-def _label(name: str, figures: str, colour: Bgr, height: int) -> np.ndarray:
-    # Scores and track ids keep changing, so they are set from single cached characters.
-    return np.concatenate([_patch(text, colour, height) for text in (" ", name, *figures, " ")], axis=1)
+def _draw_labels(picture: np.ndarray, labels: List[Label], boxes: np.ndarray, draws_all: bool) -> None:
+    """Stands each label on its box, or hangs it below a box at the top edge, and keeps it inside the picture."""
+    height, width = shape = shape_of(picture)
+    sizes = np.minimum([(sum(patch.shape[1] for patch in label), len(label[0])) for label in labels], (width, height))
+    lefts, tops, _, bottoms = boxes[: len(labels)].T
+    above = tops - sizes[:, 1]
+    corners = np.clip(np.column_stack([lefts, np.where(above < 0, bottoms, above)]), 0, (width, height) - sizes)
+    places = np.hstack([corners, corners + sizes])
+    for row in reversed(range(len(labels)) if draws_all else _unobtrusive(places, boxes, shape)):
+        left, top, right, bottom = places[row].tolist()
+        picture[top:bottom, left:right] = cv2.hconcat(labels[row])[: bottom - top, : right - left]
+
+
+def _unobtrusive(places: np.ndarray, boxes: np.ndarray, picture: Shape) -> List[int]:
+    """The labels, best first, that hide no other object or label, and together little of the picture."""
+    hides_object = _shared_areas(places, boxes) > _MOST_OF_A_BOX * np.prod(boxes[:, 2:] - boxes[:, :2], axis=1)
+    np.fill_diagonal(hides_object, False)
+    overlaps = _shared_areas(places, places).tolist()
+    chosen: List[int] = []
+    room = _MOST_OF_THE_PICTURE * picture.height * picture.width
+    for row in np.flatnonzero(~hides_object.any(axis=1)).tolist():
+        area = overlaps[row][row]
+        if area <= room and not any(overlaps[row][other] for other in chosen):
+            chosen.append(row)
+            room -= area
+    return chosen
+
+
+def _shared_areas(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
+    return np.maximum(sides[..., 0], 0) * np.maximum(sides[..., 1], 0)
 
 
 @lru_cache(maxsize=1024)

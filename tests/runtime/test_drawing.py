@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from PIL import Image, ImageColor
 
 from fruitjet.core.errors import FruitjetError
 from fruitjet.runtime import drawing, lettering
-from fruitjet.runtime.drawing import annotate, class_colour, encode_jpeg
+from fruitjet.runtime.drawing import Style, annotate, class_colour, encode_jpeg
 from tests.support.media import result_for
 
 GREY = 90
@@ -71,6 +72,37 @@ def test_labels_grow_with_the_picture():
     assert 500 - top == 50
 
 
+def label_pixels(result, **style):
+    return (annotate(result, style=Style(**style)) != annotate(result, style=Style("none"))).any(axis=2)
+
+
+def test_scores_can_be_hidden_and_the_line_width_set():
+    result = result_for(grey(), [BOX])
+    assert 0 < label_pixels(result, scores=False).sum() < 0.7 * label_pixels(result).sum()
+    picture = annotate(result, style=Style("none", line_width=7))
+    assert extent(picture != GREY) == BOX
+    assert picture[130, 100:110, 2].tolist() == [255] * 7 + [0, GREY, GREY]
+
+
+def test_in_a_crowd_labels_hide_no_fruit_and_little_of_the_picture_unless_all_are_asked_for():
+    corners = np.random.RandomState(0).permutation([(x, y) for x in range(0, 620, 30) for y in range(0, 340, 30)])[:90]
+    result = result_for(grey(), np.hstack([corners, corners + 20]))
+    usual, every = label_pixels(result), label_pixels(result, labels="all")
+    assert 0 < usual.mean() <= 0.06 < 0.2 < every.mean()
+    assert max(usual[y : y + 20, x : x + 20].mean() for x, y in corners) <= 0.3
+
+
+def test_a_small_fruit_shows_inside_its_box_in_a_large_photo():
+    picture = annotate(result_for(grey(3000, 4000), [[500, 500, 524, 524]]))
+    assert (picture[504:520, 504:520] == GREY).all()
+
+
+def test_a_fruit_boxed_as_two_classes_is_drawn_once():
+    twice = result_for(grey(), [BOX, np.add(BOX, 3)], ["ripe", "unripe"])
+    twice.detections.class_ids[0], twice.detections.scores[1] = 0, 0.4
+    assert np.array_equal(annotate(twice), annotate(replace(twice, detections=twice.detections[:1])))
+
+
 def test_a_track_id_is_shown_once_there_is_one():
     assert np.array_equal(drawn("ripe", track_ids=[-1]), drawn("ripe"))
     assert not np.array_equal(drawn("ripe", track_ids=[17]), drawn("ripe", track_ids=[71]))
@@ -98,7 +130,7 @@ def test_with_no_font_the_class_number_is_drawn_and_that_is_said_once(font_folde
 @given(st.integers(1, 80), st.integers(1, 80), st.text(max_size=4), st.lists(st.floats(0, 1), min_size=4, max_size=4))
 def test_any_name_and_box_can_be_drawn_on_any_picture(height, width, name, corners):
     box = np.sort(np.reshape(corners, (2, 2)), axis=0).ravel() * ([width, height] * 2)
-    picture = annotate(result_for(grey(height, width), [box], [name]))
+    picture = annotate(result_for(grey(height, width), [box], [name]), style=Style("all"))
     assert picture.shape == (height, width, 3)
     assert (picture != GREY).any()
 
