@@ -1,7 +1,9 @@
 """The options for recording, MQTT, collecting and drawing, which `detect` and `serve` share."""
 
+import os
+import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Dict
+from typing import TYPE_CHECKING, Any, Dict, Optional
 
 import click
 
@@ -10,7 +12,17 @@ from fruitjet.cli.options import choice, together
 if TYPE_CHECKING:
     from fruitjet.runtime.outputs.options import OutputOptions
 
-_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+class LocalPath(click.Path):
+    """Refuses an address, which would become a folder with a password in its name."""
+
+    def convert(self, value: Any, param: Optional[click.Parameter], ctx: Optional[click.Context]) -> Path:
+        if re.search(r"\b(rtsps?|rtmp|https?|mqtts?):/", str(value), re.IGNORECASE):
+            self.fail("give a file or a folder on this machine, not an address.", param, ctx)
+        return Path(os.fsdecode(super().convert(value, param, ctx)))
+
+
+_FOLDER = LocalPath(file_okay=False)
 _GIGABYTES = click.FloatRange(0.004, 1e6)
 
 output_options = together(
@@ -23,7 +35,9 @@ output_options = together(
         help="The certificate that signed the broker's.  [default: the system's]",
     ),
     click.option("--collect", type=_FOLDER, help="Save frames for labelling in this folder, as a YOLO data set."),
-    click.option("--collect-cap", type=_GIGABYTES, default=1.0, help="The most that --collect saves, in GB."),
+    click.option(
+        "--collect-cap", type=_GIGABYTES, help="The most that --collect saves, in GB.  [default: 1; none for photos]"
+    ),
     click.option(
         "--collect-every",
         type=click.FloatRange(0, 1e6),

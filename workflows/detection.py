@@ -1,83 +1,118 @@
 """Runs a model over every frame of a source, and tracks where the source is a video or a camera."""
 
+import math
+import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, Dict, Iterator, NamedTuple, Optional
+from typing import Any, Dict, Generator, Iterator, NamedTuple, Optional
 
 from fruitjet.core.errors import SourceError
-from fruitjet.core.letterbox import shape_of
 from fruitjet.runtime import Detector, Frame, Result
+from fruitjet.runtime.fieldlog.counting import Counting
 from fruitjet.runtime.sources import Source
 from fruitjet.runtime.sources.base import Frames
-from fruitjet.runtime.sources.video import USUAL_FPS
-from fruitjet.runtime.tracking import Tracker
+from fruitjet.runtime.tracking import class_labels, count_objects
 
 _CAMERA_PATIENCE_S = 3  # kept waiting for longer, a camera has only stale frames to give, or has hung up
-
-
-class _StopReading(BaseException):
-    """Breaks off the wait for a camera's next frame."""
+_PIXELS_UNDER_WAY = 20_000_000  # past this, no photo is read until one is finished, so that a 2 GB board survives
 
 
 class DetectionRun:
-    def __init__(self, source: Source, frames: Iterator[Frame], detector: Detector) -> None:
+    def __init__(
+        self, source: Source, frames: Iterator[Frame], detector: Detector, opened: Optional[Frames] = None
+    ) -> None:
+        """`opened` is the source's own generator behind `frames`, which `stop` closes."""
         self.source = source
         self.detector = detector
-        self.tracker = Tracker(detector.names) if source.kind in ("video", "camera") else None
-        self.frames_done = 0
+        self.frames = frames  # those not yet read
+        self.counting = Counting(None, source.is_video) if source.is_tracked else None  # or a field log's, set later
+        self.frames_done = self.frames_too_fast = 0
         self.seconds = 0.0
         self.failure: Optional[SourceError] = None  # why the source ended early, if it did
-        self.frames = frames  # those not yet read
-        self._boxes: Counter[int] = Counter()
-        self._reading = self._stopped = False
+        self._opened = opened
+        self._objects: Counter[str] = Counter()
+        self._allowance = _Allowance(_PIXELS_UNDER_WAY if source.is_folder else math.inf)
 
-    def results(self) -> Iterator[Result]:
-        """A result for every frame that could be read, in order. Afterwards, look at `failure`."""
+    def results(self) -> Generator[Result, None, None]:
+        """A result for every frame that could be read, in order. Afterwards, look at `failure`.
+
+        Let go of each result before asking for the next, or two large photos are in memory at once.
+        """
         started = time.monotonic()
-        detector, frames = self.detector, self._readable_frames()
-        for result in map(detector.detect_frame, frames) if self.source.kind == "photo" else detector.stream(frames):
-            self._boxes.update(result.detections.class_ids.tolist())
-            yield self._tracked(result)
-            self.frames_done += 1
-            self.seconds = time.monotonic() - started
+        with closing(self._detected()) as detected, closing(self._allowance):
+            for result in map(self._counted, detected):
+                pixels = _pixel_count(result.frame)
+                yield result
+                del result
+                self._allowance.change(-pixels)
+                self.frames_done += 1
+                self.seconds = time.monotonic() - started
 
     def totals(self) -> Dict[str, int]:
-        """By class: the distinct objects in a video or before a camera, or the boxes in photos."""
-        if self.tracker:
-            return self.tracker.counts()
-        return {self.detector.names[class_id]: count for class_id, count in sorted(self._boxes.items())}
+        """By class: the distinct objects in a video or before a camera, or the objects in each photo added up."""
+        counts = self.counting.counts() if self.counting else self._objects
+        return {label: counts[label] for label in class_labels(self.detector.names) if counts.get(label)}
 
     def stop(self, *signal_details: Any) -> None:
         """A signal handler. It ends the reading only, so that the frames under way still get their results."""
-        self._stopped = True
-        if self._reading:
-            self._reading = False
-            raise _StopReading
+        opened, self._opened = self._opened, None
+        if opened:
+            opened.close()
 
-    def _readable_frames(self) -> Iterator[Frame]:
+    def _detected(self) -> Generator[Result, None, None]:
         try:
-            while not self._stopped:
-                self._reading = True
-                frame = next(self.frames)
-                self._reading = False
-                yield frame
-        except (StopIteration, _StopReading):
-            pass
+            if self.source.is_photo:  # alone, it can have every core
+                yield from map(self.detector.detect_frame, self.frames)
+            else:
+                yield from self.detector.stream(iter(self._next_frame, None), self.counting and self.counting.prepare)
         except SourceError as error:
             self.failure = error
-        finally:
-            self._reading = False
 
-    def _tracked(self, result: Result) -> Result:
-        if self.tracker is None:
+    def _next_frame(self) -> Optional[Frame]:
+        frame = next(self.frames, None) if self._allowance.wait() else None
+        if frame:
+            self._allowance.change(_pixel_count(frame))
+        return frame
+
+    def _counted(self, result: Result) -> Result:
+        if self.counting is None:
+            self._objects.update(count_objects(result.detections, result.names))
             return result
-        frame = result.frame
-        seconds = frame.number / (self.source.fps or USUAL_FPS) if self.source.kind == "video" else frame.captured
-        return replace(result, detections=self.tracker.update(result.detections, frame.image, seconds))
+        result = self.counting.track(result)
+        self.frames_too_fast += result.too_fast
+        return result
+
+
+class _Allowance:
+    """Holds back the reader while the frames under way have too many pixels."""
+
+    def __init__(self, limit: float) -> None:
+        self._limit = limit
+        self._pixels = 0
+        self._is_open = True
+        self._changed = threading.Condition()
+
+    def wait(self) -> bool:
+        """Says whether to read on."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._pixels < self._limit or not self._is_open)
+        return self._is_open
+
+    def change(self, pixels: int) -> None:
+        with self._changed:
+            self._pixels += pixels
+            self._changed.notify()
+
+    def close(self) -> None:
+        self._is_open = False
+        self.change(0)
+
+
+def _pixel_count(frame: Frame) -> int:
+    return frame.shape.height * frame.shape.width
 
 
 class OpenedSource(NamedTuple):
@@ -88,12 +123,15 @@ class OpenedSource(NamedTuple):
 
 @contextmanager
 def read_first_frame(source: Source) -> Iterator[OpenedSource]:
-    with closing(source.frames()) as rest:
-        first = next(rest, None)
-        if first is None:
-            raise SourceError(f"{source.name} ended before its first frame. Check it.")
-        shapes = [] if source.kind == "folder" else [shape_of(first.image)]
-        yield OpenedSource(first, rest, {"frames": shapes, "sample": first.image})
+    with closing(source.frames()) as frames:
+        yield _take_first(source, frames)
+
+
+def _take_first(source: Source, frames: Frames) -> OpenedSource:
+    first = next(frames, None)
+    if first is None:
+        raise SourceError(f"{source.name} ended before its first frame. Check it.")
+    return OpenedSource(first, frames, {"frames": [] if source.is_folder else [first.shape], "sample": first.image})
 
 
 @contextmanager
@@ -102,8 +140,9 @@ def open_run(model: Path, source: Source, **detector_options: Any) -> Iterator[D
     with ExitStack() as stack:
         first, rest, fit = stack.enter_context(read_first_frame(source))
         detector = stack.enter_context(Detector(model, **fit, **detector_options))
-        frames: Iterator[Frame] = chain([first], rest)
-        if source.kind == "camera" and time.monotonic() - first.captured > _CAMERA_PATIENCE_S:
+        frames: Iterator[Frame] = chain(iter([first]), rest)  # a list's iterator lets go of it when it ends
+        if source.is_live and time.monotonic() - first.captured > _CAMERA_PATIENCE_S:
             rest.close()
-            frames = stack.enter_context(closing(source.frames()))
-        yield DetectionRun(source, frames, detector)
+            frames = rest = stack.enter_context(closing(source.frames()))
+        del first, fit
+        yield DetectionRun(source, frames, detector, rest)

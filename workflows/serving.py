@@ -121,7 +121,7 @@ class Service:
         workers.callback(state.pipeline.close)
 
     def _output(self, index: int, shown: Result) -> None:
-        self._state.outputs.add(index, shown)
+        self._state.outputs.add(index, shown, self._state.pipeline.channels[index].unfiltered)
 
     def _record_settings(self, settings: Settings) -> None:
         model = self._state.models.known[settings.model]

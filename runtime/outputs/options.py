@@ -16,6 +16,6 @@ class OutputOptions:
     mqtt: Optional[str] = field(default=None, repr=False)  # it may hold a password
     mqtt_ca: Optional[Path] = None
     collect: Optional[Path] = None
-    collect_cap: float = 1.0
+    collect_cap: Optional[float] = None
     collect_every: float = 10.0
     style: Style = field(default_factory=Style)

@@ -1,147 +1,132 @@
 """Keeps a live run's detections and video in segments, under a cap on disk space."""
 
-import logging
-import queue
+import math
 import shutil
-import threading
 import time
-from contextlib import contextmanager
-from datetime import datetime, timezone
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Dict, Iterator, NamedTuple, Optional
+from typing import Any, Dict, List, Optional
 
 from fruitjet.core.errors import FruitjetError
+from fruitjet.runtime.drawing import Style, annotate
+from fruitjet.runtime.fieldlog.records import timestamp
 from fruitjet.runtime.frames import Result
-from fruitjet.runtime.outputs.base import Output
-from fruitjet.runtime.outputs.segments import Segment, delete_oldest, stored_files
+from fruitjet.runtime.outputs.base import QueuedOutput
+from fruitjet.runtime.outputs.encoders import choose_encoder
+from fruitjet.runtime.outputs.segments import VIDEO_SIDE, Segment, StoredFile, delete_until_within, stored_files
 
-MIN_BYTES = 4_000_000
 _MAX_OPEN_BYTES = 256_000_000
+_FAR_ABOVE_CAP = 1.1  # recording never passes its own cap, so such a folder was made under a larger one
 _SPARE_BYTES = 1_000_000  # left free on the disk, so that an open video can be finished
 _SEGMENT_S = 60
 _GAP_S = 5  # a source that is silent for longer ends its segment
 _RETRY_S = 1
 _QUEUED_PICTURES, _QUEUED_LINES = 8, 2000
-
-log = logging.getLogger(__name__)
-
-
-class _Entry(NamedTuple):
-    source_index: int
-    captured: float
-    clock: datetime
-    line: Dict[str, Any]
-    result: Optional[Result]  # None where the picture was dropped
+_TOTAL_BIT_RATE = 1_040_000  # 470 MB an hour, for one source's detections and video together
+_MIN_VIDEO_BIT_RATE, _MAX_VIDEO_BIT_RATE = 200_000, 600_000
 
 
-class Recorder(Output):
-    """Writes on its own thread. While it cannot, `problem` says why."""
+@dataclass
+class _Open:
+    """A segment, with the times of capture of its first and last results."""
 
+    segment: Segment
+    first: float
+    last: float
+
+
+class Recorder(QueuedOutput):
     name = "record"
 
-    def __init__(self, folder: Path, max_bytes: int) -> None:
-        if max_bytes < MIN_BYTES:
-            raise FruitjetError(f"A recording needs a cap of at least {MIN_BYTES // 10**6} MB. Raise the cap.")
-        self.problem: Optional[str] = None
-        self._folder = folder
+    def __init__(self, folder: Path, max_bytes: int, style: Style) -> None:
+        super().__init__(f"Recording to {folder} is interrupted.", _QUEUED_LINES, is_live=True)
+        self._folder, self._max_bytes, self._style = folder, max_bytes, style
         self._open_bytes = min(max_bytes // 4, _MAX_OPEN_BYTES)  # the part of the cap that open segments share
-        self._finished_bytes = max_bytes - self._open_bytes
-        self._segments: Dict[int, Segment] = {}
+        self._open: Dict[int, _Open] = {}
+        self._line_bit_rates: Dict[int, float] = {}  # of each source's last segment
         self._number = 0
         self._retry_at = 0.0
-        self._queue: queue.Queue[Optional[_Entry]] = queue.Queue()
-        self._closing = False
-        self._thread = threading.Thread(target=self._run, name="fruitjet-recorder", daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
+        choose_encoder()
+        self._require_near_cap(stored_files(folder))
 
     def add(self, source_index: int, result: Result) -> None:
-        """Never waits. If writing falls behind, pictures are dropped long before detections."""
-        waiting = self._queue.qsize()
-        if waiting >= _QUEUED_LINES:
+        """If writing falls behind, pictures are dropped long before detections."""
+        picture = result if self._jobs.qsize() < _QUEUED_PICTURES else None
+        if not self._submit(partial(self._record, source_index, result.frame.captured, result.to_json(), picture)):
             self._report("The disk does not keep up. Use a faster one.")
+
+    def _record(self, source_index: int, captured: float, line: Dict[str, Any], picture: Optional[Result]) -> None:
+        if time.monotonic() < self._retry_at:
             return
-        captured = result.frame.captured
-        clock = datetime.fromtimestamp(time.time() - (time.monotonic() - captured), timezone.utc)
-        line = {"time": clock.isoformat(timespec="milliseconds"), **result.to_json()}
-        self._queue.put(_Entry(source_index, captured, clock, line, result if waiting < _QUEUED_PICTURES else None))
-
-    def close(self) -> None:
-        self._closing = True
-        self._queue.put(None)
-        if self._thread.is_alive():
-            self._thread.join(timeout=0.9)  # a disk that hangs must not hold up the exit
-
-    def _run(self) -> None:
-        while True:
-            try:
-                entry = self._queue.get(timeout=_RETRY_S)
-            except queue.Empty:
-                self._finish_due(time.monotonic())
-                continue
-            if entry is None:
-                break
-            self._finish_due(entry.captured)
-            if time.monotonic() >= self._retry_at:
-                self._record(entry)
-        self._finish_all()
-
-    def _record(self, entry: _Entry) -> None:
-        with self._pausing_on_failure():
-            segment = self._segments.get(entry.source_index) or self._begin(entry)
-            self._require_space()
-            segment.write_line(entry.line, entry.captured)
-            if entry.result and not self._closing:
-                segment.write_picture(entry.result)
-            if self._queue.qsize() < _QUEUED_LINES // 2:
-                self.problem = None
-            return
-        self._finish_all()
-
-    def _begin(self, entry: _Entry) -> Segment:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._number = 1 + max([self._number, *(number for number, _ in stored_files(self._folder))])
-        self._trim()
-        segment = Segment(self._folder, self._number, entry.source_index, entry.clock, entry.captured)
-        self._segments[entry.source_index] = segment
-        return segment
-
-    def _require_space(self) -> None:
-        if shutil.disk_usage(str(self._folder)).free < _SPARE_BYTES:
-            raise FruitjetError("The disk is full. Free some space, or lower the cap.")
-
-    def _finish_due(self, now: float) -> None:
-        for source_index, segment in list(self._segments.items()):
-            with self._pausing_on_failure():
-                # Half its share, because the encoder holds back some of what it was given.
-                is_large = segment.size() > self._open_bytes / len(self._segments) / 2
-                if is_large or now - segment.started >= _SEGMENT_S or now - segment.latest > _GAP_S:
-                    self._finish(source_index)
-
-    def _finish_all(self) -> None:
-        for source_index in list(self._segments):
-            with self._pausing_on_failure():
-                self._finish(source_index)
-
-    def _finish(self, source_index: int) -> None:
-        self._segments.pop(source_index).finish()
-        self._trim()
-
-    def _trim(self) -> None:
-        in_use = {segment.number for segment in self._segments.values()}
-        delete_oldest([file for file in stored_files(self._folder) if file[0] not in in_use], self._finished_bytes)
-
-    @contextmanager
-    def _pausing_on_failure(self) -> Iterator[None]:
         try:
-            yield
-        except (OSError, FruitjetError) as error:
+            self._close_due(captured)
+            opened = self._open.get(source_index) or self._begin(source_index, captured, line["captured_at"])
+            self._write(opened, captured, line, picture)
+        except Exception:
             self._retry_at = time.monotonic() + _RETRY_S
-            self._report(f"{error.strerror}. Check the disk." if isinstance(error, OSError) else str(error))
+            self._finish()
+            raise
+        if self._jobs.qsize() < _QUEUED_LINES // 2:
+            self.problem = None
 
-    def _report(self, cause: str) -> None:
-        problem = f"Recording to {self._folder} is interrupted. {cause}"
-        if self.problem is None:
-            log.warning("%s", problem)
-        self.problem = problem
+    def _write(self, opened: _Open, captured: float, line: Dict[str, Any], picture: Optional[Result]) -> None:
+        if shutil.disk_usage(str(self._folder)).free < _SPARE_BYTES:
+            raise FruitjetError("The disk is full. Free some space, or lower --record-cap.")
+        opened.segment.lines.write_json({"time": timestamp(line["captured_at"]), **line})
+        opened.last = captured
+        video, seconds = opened.segment.video, captured - opened.first
+        if picture and video.is_due(seconds) and not self._stopping.is_set():
+            video.write(annotate(picture, VIDEO_SIDE, self._style), seconds)
+
+    def _begin(self, source_index: int, captured: float, unix_time: float) -> _Open:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._number = 1 + max([self._number, *(file.number for file in self._trim())])
+        # Video gets what the detections leave, so that a crowded scene takes no more space.
+        spare = round(_TOTAL_BIT_RATE - self._line_bit_rates.get(source_index, 0))
+        bit_rate = min(max(spare, _MIN_VIDEO_BIT_RATE), _MAX_VIDEO_BIT_RATE)
+        segment = Segment(self._folder, self._number, source_index, unix_time, bit_rate)
+        self._open[source_index] = _Open(segment, captured, captured)
+        return self._open[source_index]
+
+    def _tick(self) -> None:
+        if self._jobs.empty():
+            self._close_due(time.monotonic())
+        for opened in self._open.values():
+            opened.segment.sync()
+
+    def _close_due(self, now: float) -> None:
+        for source_index, opened in list(self._open.items()):
+            # Half its share, because the encoder holds back some of what it was given.
+            is_large = opened.segment.size() > self._open_bytes / len(self._open) / 2
+            is_over = now - opened.first >= _SEGMENT_S or now - opened.last > _GAP_S
+            if is_large or is_over or not opened.segment.is_in_place():
+                self._close(source_index)
+
+    def _finish(self) -> None:
+        with ExitStack() as each:  # one that fails must not leave the others open
+            for source_index in self._open:
+                each.callback(self._close, source_index)
+
+    def _close(self, source_index: int) -> None:
+        opened = self._open.pop(source_index)
+        self._line_bit_rates[source_index] = 8 * opened.segment.lines.size() / max(opened.last - opened.first, 1)
+        opened.segment.close()
+
+    def _trim(self) -> List[StoredFile]:
+        """Makes room for the open segments, and gives the files that there were."""
+        files = stored_files(self._folder)
+        self._require_near_cap(files)  # a memory stick can arrive after the start
+        in_use = {opened.segment.number for opened in self._open.values()}
+        delete_until_within((file for file in files if file.number not in in_use), self._max_bytes - self._open_bytes)
+        return files
+
+    def _require_near_cap(self, files: List[StoredFile]) -> None:
+        stored = sum(file.size for file in files)
+        if stored > _FAR_ABOVE_CAP * self._max_bytes:
+            raise FruitjetError(
+                f"{self._folder} holds {stored / 1e9:.3g} GB of recordings, far above the cap of "
+                f"{self._max_bytes / 1e9:g} GB, so recording would delete many of them. To keep them, give "
+                f"--record-cap {math.ceil(stored / 1e9) + 1} or more, or choose another folder."
+            )

@@ -1,156 +1,157 @@
-"""Saves annotated photos and videos, on a thread of its own."""
+"""Decides which files `detect` writes, so that none of them costs an input, an original photo or a camera's run."""
 
-import logging
+import codecs
 import os
-import shutil
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from itertools import chain, count
+import struct
+import zlib
+from itertools import count
 from pathlib import Path
-from typing import Callable, ContextManager, Deque, Dict, Iterator, Optional, Tuple
+from typing import Container, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
-from fruitjet.core.errors import FruitjetError, SourceError
-from fruitjet.core.files import replacing
-from fruitjet.core.images import list_images
-from fruitjet.runtime.drawing import annotate, encode_image, encode_jpeg
-from fruitjet.runtime.frames import Result
-from fruitjet.runtime.outputs.video_writer import VIDEO_SUFFIXES, VideoFile
+from fruitjet.core.errors import FruitjetError
+from fruitjet.core.images import JPEG_SUFFIXES, list_images
+from fruitjet.runtime.outputs.encoders import CONTAINERS
 from fruitjet.runtime.sources import Source
-from fruitjet.runtime.sources.video import USUAL_FPS
 
-Save = Callable[[Result], None]
+MARK = "annotated-by-fruitjet"  # in every photo and video that can be made again, and so may be replaced
+_PHOTO_SUFFIXES = (*JPEG_SUFFIXES, ".png", ".bmp", ".tif", ".tiff", ".webp")
+_VIDEO_SUFFIXES = tuple(CONTAINERS)
+_MARK_WITHIN_BYTES = 16384  # of a video's start, or a photo's end
 
-_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif")
-_OTHER_PHOTO_SUFFIXES = (".png", ".bmp", ".tif", ".tiff", ".webp")
-_PHOTO_SUFFIXES = _JPEG_SUFFIXES + _OTHER_PHOTO_SUFFIXES
-_MAX_WAITING = 3
 
-log = logging.getLogger(__name__)
+class Destination(NamedTuple):
+    """A file that grows under a visible name of its own, so that a kill neither hides it nor costs an earlier one."""
+
+    growing: Path
+    final: Path
+
+    def settle(self, may_replace: bool) -> Path:
+        """Gives it its final name if that is free or may be taken, and says where it is."""
+        if self.growing == self.final or (self.final.exists() and not may_replace):
+            return self.growing
+        self.growing.replace(self.final)
+        return self.final
+
+
+def plan_destinations(source: Source, paths: Sequence[Path]) -> List[Destination]:
+    """The files of one run share a number. A camera's cannot be made again, so they never replace earlier ones."""
+    for path in paths:
+        if path.exists() and not path.is_file():
+            raise FruitjetError(f"Cannot write {path}: it exists and is not an ordinary file. Give a file name.")
+    finals = [Path(os.path.realpath(path)) if path.is_symlink() else path for path in paths]
+    for number in count(1):
+        ending = f"-incomplete-{number}" if not source.is_live else f"-{number}" if number > 1 else ""
+        growing = [path.with_name(path.stem + ending + path.suffix) for path in finals]
+        if not any(map(os.path.lexists, growing)):
+            break
+    return list(map(Destination, growing, growing if source.is_live else finals))
 
 
 def input_files(source: Source) -> Dict[str, Path]:
     """The files that a source reads, by the name that their frames carry."""
     if source.path is None:
         return {}
-    if source.kind == "folder":
+    if source.is_folder:
         return {photo.relative_to(source.path).as_posix(): photo for photo in list_images(source.path)}
     return {source.name: source.path}
 
 
-def plan_outputs(source: Source, output: Path) -> Dict[str, Path]:
-    """Where each input's annotated copy goes, by the name that its frames carry. Refuses what would harm an input."""
+def plan_annotated(source: Source, output: Path) -> Dict[str, Path]:
+    """Where each input's annotated copy goes, by the name that its frames carry."""
     inputs = input_files(source)
-    is_file = output.suffix.lower() in _PHOTO_SUFFIXES + VIDEO_SUFFIXES and not output.is_dir()
-    if source.kind == "folder":
-        if is_file or output.is_file():
-            raise FruitjetError(f"A folder's photos are saved in a folder, and {output} names a file. Try -o annotated")
-        targets = _distinct({name: output / name for name in inputs})
-    else:
-        suffixes = _PHOTO_SUFFIXES if source.kind == "photo" else VIDEO_SUFFIXES
-        if output.is_dir() or not (output.suffix or output.exists()):
-            name = source.path or Path("camera")
-            output /= name.name if name.suffix.lower() in suffixes else name.stem + suffixes[0]
-        elif output.suffix.lower() not in suffixes:
-            raise FruitjetError(f"Cannot save a {source.kind} as {output}. End the name in {', '.join(suffixes)}.")
-        targets = {source.name: output}
+    targets = _in_folder(inputs, output) if source.is_folder else {source.name: _lone_target(source, output)}
     _protect_inputs(source, inputs, targets)
+    for target in () if source.is_live else targets.values():
+        if _is_original(target):
+            raise FruitjetError(
+                f"Saving would replace {target}, which may be an original: it is not an annotated copy of a file. "
+                "Choose another place with -o, or delete it."
+            )
     return targets
 
 
-def media_saver(source: Source, targets: Dict[str, Path]) -> ContextManager[Save]:
-    """Lends a function that takes each of the source's results in turn."""
-    if source.kind in ("video", "camera"):
-        return _video_saver(source, targets[source.name])
-    return _in_background(lambda result: _save_photo(result, targets[result.frame.source]))
+def protect_json(path: Path) -> None:
+    """A file's results may replace those of a file, but neither a camera's nor other JSON, such as labels."""
+    if path.is_file():
+        with path.open("rb") as file:
+            line = file.readline(_MARK_WITHIN_BYTES).lstrip(codecs.BOM_UTF8).lstrip()
+        is_camera_s = b'"offset": null' in line and b'"too_fast"' in line
+        if line.startswith((b"{", b"[")) and (is_camera_s or not line.startswith(b'{"source": ')):
+            what = "a camera's results" if is_camera_s else "JSON that detect did not write"
+            raise FruitjetError(f"{path} holds {what}. Choose another name with --json, or delete it.")
 
 
-@contextmanager
-def output_file(path: Path, source: Source) -> Iterator[Path]:
-    """Like `replacing`, but one bad photo or a pulled cable does not cost all that a folder or a camera gave."""
-    with replacing(path) as partial:
-        try:
-            yield partial
-        except SourceError:
-            if source.kind in ("folder", "camera") and partial.exists() and partial.stat().st_size:
-                names = (path.with_name(f"{path.stem}-incomplete-{number}{path.suffix}") for number in count(1))
-                kept = next(name for name in chain([path], names) if not name.exists())
-                shutil.move(str(partial), str(kept))
-                log.warning("The results for what could be read are in %s.", kept)
-            raise
+def refuse_inside(source: Source, target: Path, option: str) -> None:
+    if source.is_folder and source.path:
+        folders = Path(os.path.realpath(target)).parents
+        if _identity(source.path) in map(_identity, folders):
+            raise FruitjetError(
+                f"{target} is inside {source.path}, so the next run would take it for an input. "
+                f"Choose a folder outside it with {option}."
+            )
 
 
-@contextmanager
-def _video_saver(source: Source, path: Path) -> Iterator[Save]:
-    """A file's every frame, at the file's rate; a camera's frames at the moments when they were taken."""
-    started: Optional[float] = None
-
-    def write(result: Result) -> None:
-        nonlocal started
-        started = started or result.frame.captured
-        seconds = result.frame.captured - started
-        if source.kind == "video":
-            video.write(annotate(result))
-        elif video.is_due(seconds):
-            video.write_at(annotate(result), seconds)
-
-    with output_file(path, source) as partial:
-        video = VideoFile(partial, source.fps or USUAL_FPS)
-        with closing(video), _in_background(write) as save:
-            yield save
+def numbered(path: Path) -> Iterator[Path]:
+    """The path, and then the same with -2, -3 and so on."""
+    yield path
+    for number in count(2):
+        yield path.with_name(f"{path.stem}-{number}{path.suffix}")
 
 
-@contextmanager
-def _in_background(save: Save) -> Iterator[Save]:
-    """Saves in order, a few results behind the caller, who is given any error."""
-    waiting: Deque[Future] = deque()
-    with ThreadPoolExecutor(1, "fruitjet-saver") as thread:
-
-        def submit(result: Result) -> None:
-            waiting.append(thread.submit(save, result))
-            if len(waiting) > _MAX_WAITING:
-                waiting.popleft().result()
-
-        try:
-            yield submit
-        finally:
-            for saved in waiting:
-                saved.result()
+def marked(photo: bytes) -> bytes:
+    """Adds MARK to an encoded photo: as a comment in JPEG and PNG, and after the end of the other formats."""
+    mark = MARK.encode()
+    if photo.startswith(b"\xff\xd8"):
+        return b"".join((memoryview(photo)[:-2], b"\xff\xfe", struct.pack(">H", len(mark) + 2), mark, photo[-2:]))
+    if photo.startswith(b"\x89PNG"):
+        text = b"tEXtComment\0" + mark
+        chunk = struct.pack(">I", len(text) - 4) + text + struct.pack(">I", zlib.crc32(text))
+        return b"".join((memoryview(photo)[:-12], chunk, photo[-12:]))
+    return photo + mark
 
 
-def _save_photo(result: Result, path: Path) -> None:
-    picture, suffix = annotate(result), path.suffix.lower()
-    data = encode_image(picture, suffix) if suffix in _OTHER_PHOTO_SUFFIXES else encode_jpeg(picture)
-    # Waiting for the disk is slow, and only matters where there is an older picture to lose.
-    with replacing(path, durable=path.exists()) as partial:
-        partial.write_bytes(data)
+def _lone_target(source: Source, output: Path) -> Path:
+    suffixes = _PHOTO_SUFFIXES if source.is_photo else _VIDEO_SUFFIXES
+    if output.is_dir() or not (output.suffix or output.exists()):
+        return output / _saveable(Path(source.path.name if source.path else "camera"), suffixes, suffixes[0])
+    if output.suffix.lower() not in suffixes:
+        raise FruitjetError(f"Cannot save a {source.kind} as {output}. End the name in {', '.join(suffixes)}.")
+    return output
 
 
-def _distinct(targets: Dict[str, Path]) -> Dict[str, Path]:
+def _in_folder(inputs: Dict[str, Path], folder: Path) -> Dict[str, Path]:
     """Numbers the names that differ only in case, which a memory stick would take for one."""
+    if folder.is_file() or (folder.suffix.lower() in _PHOTO_SUFFIXES + _VIDEO_SUFFIXES and not folder.is_dir()):
+        raise FruitjetError(f"A folder's photos are saved in a folder, and {folder} names a file. Try -o annotated")
     taken = set()
-    distinct = {}
-    for name, wanted in targets.items():
-        path, copy = wanted, 1
-        while str(path).casefold() in taken:
-            copy += 1
-            path = wanted.with_name(f"{wanted.stem}-{copy}{wanted.suffix}")
-        taken.add(str(path).casefold())
-        distinct[name] = path
-    return distinct
+    targets = {}
+    for name in inputs:
+        wanted = folder / _saveable(Path(name), _PHOTO_SUFFIXES, ".jpg")
+        targets[name] = next(path for path in numbered(wanted) if str(path).casefold() not in taken)
+        taken.add(str(targets[name]).casefold())
+    return targets
+
+
+def _saveable(name: Path, suffixes: Container[str], otherwise: str) -> Path:
+    return name if name.suffix.lower() in suffixes else name.with_suffix(otherwise)
 
 
 def _protect_inputs(source: Source, inputs: Dict[str, Path], targets: Dict[str, Path]) -> None:
     originals = set(map(_identity, inputs.values())) - {None}
-    folder = _identity(source.path) if source.kind == "folder" and source.path else None
     for target in targets.values():
         if _identity(target) in originals:
             raise FruitjetError(f"Saving {target} would replace an input. Choose another place with -o.")
-        if folder and folder in map(_identity, Path(os.path.realpath(target)).parents):
-            raise FruitjetError(
-                f"{target} is inside {source.path}, so the next run would take it for an input. "
-                "Choose a folder outside it with -o."
-            )
+        refuse_inside(source, target, "-o")
+
+
+def _is_original(path: Path) -> bool:
+    """Whether it holds binary data, as every photo and video does, without our mark."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(_MARK_WITHIN_BYTES)
+        file.seek(max(0, path.stat().st_size - _MARK_WITHIN_BYTES))
+        return b"\0" in start and MARK.encode() not in start + file.read()
 
 
 def _identity(path: Path) -> Optional[Tuple[int, int]]:

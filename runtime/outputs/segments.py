@@ -1,86 +1,59 @@
 """The files of a recording: for each source and minute, one of detections and one of video."""
 
-import json
-import os
+import logging
 import re
-from contextlib import suppress
-from datetime import datetime
+from contextlib import ExitStack, suppress
+from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
-from fruitjet.runtime.drawing import annotate
-from fruitjet.runtime.frames import Result
-from fruitjet.runtime.outputs.video_writer import VideoFile
+from fruitjet.runtime.outputs.growing_files import LineFile, VideoFile
 
-_VIDEO_FPS, _VIDEO_SIDE = 10, 960  # modest, because the CPU encodes it
-_OWN_FILE = re.compile(r"fruitjet-(\d+)-source\d+-\d{8}T\d{6}Z\.(jsonl|mp4|unfinished\.mp4)")
+VIDEO_FPS, VIDEO_SIDE = 10, 960  # modest, because an Orin Nano encodes on its CPU
+_STAMP = "%Y%m%dT%H%M%SZ"
+# Version 0.1 left .unfinished.mp4 files after a power cut. They do not play, but they count towards the cap.
+_OWN_FILE = re.compile(r"fruitjet-(\d+)-source(\d+)-(\d{8}T\d{6}Z)(\.jsonl|\.mp4|\.unfinished\.mp4)")
+
+log = logging.getLogger(__name__)
 
 
 class Segment:
     """An open segment. Its `number` gives its order, since a board with no clock may boot in the past."""
 
-    def __init__(self, folder: Path, number: int, source_index: int, clock: datetime, captured: float) -> None:
+    def __init__(self, folder: Path, number: int, source_index: int, unix_time: float, bit_rate: int) -> None:
         self.number = number
-        self.started = self.latest = captured
-        self._name = folder / f"fruitjet-{number:06}-source{source_index}-{clock:%Y%m%dT%H%M%SZ}"
-        self._unfinished = self._name.with_suffix(".unfinished.mp4")
-        self._video = VideoFile(self._unfinished, _VIDEO_FPS)
-        self._lines = self._name.with_suffix(".jsonl").open("xb", buffering=0)
-        self._line_bytes = 0
+        stamp = datetime.fromtimestamp(unix_time, timezone.utc).strftime(_STAMP)
+        name = folder / f"fruitjet-{number:06}-source{source_index}-{stamp}"
+        with ExitStack() as files:
+            self.lines = LineFile(name.with_suffix(".jsonl"))
+            files.callback(self.lines.close)
+            self.video = VideoFile(name.with_suffix(".mp4"), VIDEO_FPS, bit_rate)
+            files.callback(self.video.close)
+            self.close = files.pop_all().close
 
     def size(self) -> int:
-        with suppress(FileNotFoundError):
-            return self._line_bytes + self._unfinished.stat().st_size
-        return self._line_bytes
+        return self.lines.size() + self.video.size()
 
-    def write_line(self, line: Dict[str, Any], captured: float) -> None:
-        rest = data = (json.dumps(line) + "\n").encode()
-        while rest:  # a disk that fills takes part of it, and says why only at the next try
-            rest = rest[self._lines.write(rest) :]
-        self._line_bytes += len(data)
-        self.latest = captured
+    def is_in_place(self) -> bool:
+        """Whether nobody has deleted or moved its files."""
+        return self.lines.path.exists() and self.video.path.exists()
 
-    def write_picture(self, result: Result) -> None:
-        seconds = result.frame.captured - self.started
-        if self._video.is_due(seconds):
-            self._video.write_at(annotate(result, _VIDEO_SIDE), seconds)
-
-    def finish(self) -> None:
-        """Leaves whole lines and a playable video safely on the disk, or else no such file."""
-        try:
-            with self._lines:
-                self._lines.truncate(self._line_bytes)
-                os.fsync(self._lines.fileno())
-            if not self._line_bytes:
-                self._name.with_suffix(".jsonl").unlink()
-            self._video.close()
-            with suppress(FileNotFoundError), self._unfinished.open("rb") as video:
-                os.fsync(video.fileno())
-                self._unfinished.replace(self._name.with_suffix(".mp4"))
-        finally:
-            with suppress(FileNotFoundError):
-                self._unfinished.unlink()
+    def sync(self) -> None:
+        self.lines.sync()
+        self.video.sync()
 
 
-def stored_files(folder: Path) -> List[Tuple[int, Path]]:
-    """The recording's own files, oldest first, each with its segment's number."""
-    matches = ((_OWN_FILE.fullmatch(path.name), path) for path in folder.iterdir())
-    return sorted((int(match.group(1)), path) for match, path in matches if match)
-
-
-def delete_oldest(files: List[Tuple[int, Path]], max_bytes: int) -> None:
-    """Deletes whole segments until the rest fit."""
-    sizes = [path.lstat().st_size for _, path in files]
-    excess, deleting = sum(sizes) - max_bytes, None
-    for (number, path), size in zip(files, sizes):
-        if excess <= 0 and number != deleting:
-            break
-        path.unlink()
-        excess, deleting = excess - size, number
+class StoredFile(NamedTuple):
+    number: int
+    source_index: int
+    stamp: str
+    suffix: str
+    path: Path
+    size: int
 
 
 class Recording(NamedTuple):
-    """One segment. Either file may be missing: video is deleted first."""
+    """One segment. Either file may be missing, and video is deleted first."""
 
     number: int
     source_index: int
@@ -89,11 +62,36 @@ class Recording(NamedTuple):
     detections: Optional[Path]
 
 
+def stored_files(folder: Path) -> List[StoredFile]:
+    """The recording's own files, oldest first."""
+    found = []
+    for path in folder.iterdir() if folder.is_dir() else ():
+        match = _OWN_FILE.fullmatch(path.name)
+        if match:
+            number, source_index, stamp, suffix = match.groups()
+            with suppress(FileNotFoundError):  # deleted since the listing
+                found.append(StoredFile(int(number), int(source_index), stamp, suffix, path, path.lstat().st_size))
+    return sorted(found)
+
+
 def list_recordings(folder: Path) -> List[Recording]:
     """Newest first, with the segments that are still being written."""
-    found: Dict[Tuple[int, int, str], Dict[str, Path]] = {}
-    for number, path in stored_files(folder) if folder.is_dir() else ():
-        _, _, source, stamp = path.name.partition(".")[0].split("-")
-        started = datetime.strptime(stamp, "%Y%m%dT%H%M%SZ").isoformat() + "+00:00"
-        found.setdefault((number, int(source[6:]), started), {})["".join(path.suffixes)] = path
-    return [Recording(*key, files.get(".mp4"), files.get(".jsonl")) for key, files in sorted(found.items())[::-1]]
+    segments: Dict[Tuple[int, int, str], Dict[str, Path]] = {}
+    for file in reversed(stored_files(folder)):
+        if file.size and file.suffix in (".mp4", ".jsonl"):
+            started = re.sub(r"(....)(..)(..)T(..)(..)(..)Z", r"\1-\2-\3T\4:\5:\6+00:00", file.stamp)
+            segments.setdefault((file.number, file.source_index, started), {})[file.suffix] = file.path
+    return [Recording(*key, paths.get(".mp4"), paths.get(".jsonl")) for key, paths in segments.items()]
+
+
+def delete_until_within(files: Iterable[StoredFile], max_bytes: int) -> None:
+    """Deletes the oldest video first, and detections only when no video is left."""
+    doomed = sorted(files, key=lambda file: (file.suffix == ".jsonl", file.number))
+    excess = sum(file.size for file in doomed) - max_bytes
+    for file in doomed:
+        if excess <= 0:
+            break
+        with suppress(FileNotFoundError):
+            file.path.unlink()
+            log.info("Deleted %s (%.1f MB) to stay under --record-cap.", file.path, file.size / 1e6)
+        excess -= file.size

@@ -1,8 +1,10 @@
+import csv
 import json
 import os
 import re
 import signal
 import subprocess
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import pytest
 from tests.support.blobs import picture
 from tests.support.cameras import LoopbackCamera, red_box, wait_for
 from tests.support.commands import FRUITJET, fruitjet
-from tests.support.media import read_video
+from tests.support.media import read_video, timed_pictures
 
 RED, BLUE = (40, 60, 120, 160), (200, 20, 260, 80)
 YELLOW = [0, 230, 255]
@@ -34,6 +36,11 @@ def parsed(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
+def fruit_in(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return sorted(row["class"] for row in csv.DictReader(file))
+
+
 def everything():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
@@ -41,10 +48,10 @@ def everything():
 @contextmanager
 def watching(model, camera):
     """A run on a camera that has handled a few frames."""
-    command = [*FRUITJET, "detect", str(model), camera.url, "--json", "out.json", "-o", "out.mp4"]
+    command = [*FRUITJET, "detect", str(model), camera.url, "--json", "out.json", "-o", "out.mp4", "--csv", "out.csv"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8") as process:
         try:
-            wait_for(lambda: any(path.read_text().count("\n") > 10 for path in Path().glob(".partial*.json")), 90)
+            wait_for(lambda: Path("out.json").exists() and Path("out.json").read_text().count("\n") > 10, 90)
             yield process
         finally:
             process.kill()
@@ -66,9 +73,10 @@ def test_a_photo_prints_its_boxes_and_imports_nothing_heavy(blob_model):
 def test_a_folder_gives_one_line_and_one_picture_for_each_photo(blob_model):
     done = fruitjet("detect", blob_model, "photos", "--conf", 0.6, "--json", "-", "-o", "annotated/")
     red = [{"box": list(RED), "score": 0.9, "class_id": 0, "label": "red"}]
+    common = {"frame": 0, "captured_at": pytest.approx(time.time(), abs=300), "offset": None, "detections": red}
     assert parsed(done.stdout) == [
-        {"source": "a.png", "frame": 0, "width": 320, "height": 192, "detections": red},
-        {"source": "row/a.png", "frame": 0, "width": 160, "height": 320, "detections": red},
+        {"source": "a.png", "width": 320, "height": 192, **common},
+        {"source": "row/a.png", "width": 160, "height": 320, **common},
     ]
     assert "Total: 2 red" in done.stderr
     for name in ("a.png", "row/a.png"):
@@ -76,8 +84,10 @@ def test_a_folder_gives_one_line_and_one_picture_for_each_photo(blob_model):
 
 
 def test_a_video_is_tracked_counted_and_saved(blob_model):
-    done = fruitjet("detect", blob_model, "clip.avi", "--json", "out.json", "-o", "out.mp4")
+    done = fruitjet("detect", blob_model, "clip.avi", "--json", "out.json", "-o", "out.mp4", "--csv", "out.csv")
     lines = parsed(Path("out.json").read_text())
+    assert [line["offset"] for line in lines] == pytest.approx([number / 12 for number in range(20)], abs=1e-3)
+    assert fruit_in("out.csv") == ["blue", "red"]
     assert [line["frame"] for line in lines] == list(range(20))
     identities = {(found["label"], found["track_id"]) for line in lines[10:] for found in line["detections"]}
     assert sorted(label for label, _ in identities) == ["blue", "red"]
@@ -87,6 +97,26 @@ def test_a_video_is_tracked_counted_and_saved(blob_model):
     pictures, rate = read_video("out.mp4")
     assert (len(pictures), rate) == (20, 12)
     assert pictures[19][120, 71, 1] > 150  # the yellow line, on the red box's edge in that frame
+
+
+def test_classes_limits_what_is_shown_and_totalled_but_not_what_is_logged(blob_model):
+    options = "--classes RED --json - --csv out.csv --conf 0.4 -o out.mkv --labels none --line-width 9"
+    done = fruitjet("detect", blob_model, "clip.avi", *options.split())
+    assert {found["label"] for line in parsed(done.stdout) for found in line["detections"]} == {"red"}
+    assert "Counted: 1 red\n" in done.stderr
+    assert fruit_in("out.csv") == ["blue", "red"]
+    first = read_video("out.mkv")[0][0]
+    assert first[120, 39, 1] > 150 > first[55, 50, 1]  # a wide line, and no label above it
+    assert first[50, 204].tolist() == pytest.approx(cv2.imread("photos/a.png")[50, 204].tolist(), abs=25)
+
+
+def test_a_much_shrunk_photo_gets_one_hint_unless_it_is_tiled(blob_model):
+    for name in ("photos/b.png", "photos/c.png"):
+        cv2.imwrite(name, picture(300, 1300, red=RED))
+    assert fruitjet("detect", blob_model, "photos", "--size", 320).stderr.count("shrunk 4.1 times") == 1
+    tiled = fruitjet("detect", blob_model, "photos/b.png", "--size", 320, "--tile", 320)
+    assert "shrunk" not in tiled.stderr
+    assert tiled.stdout.startswith("b.png: 1 red\n")
 
 
 def test_one_damaged_photo_costs_neither_the_others_nor_an_earlier_run(blob_model):
@@ -106,10 +136,13 @@ def test_one_damaged_photo_costs_neither_the_others_nor_an_earlier_run(blob_mode
         ("MODEL missing.jpg --json old.json", "missing.jpg"),
         ("MODEL cut.avi --json old.json -o old.mp4", "cut short"),
         ("missing.onnx clip.avi --json old.json -o old.mp4", "missing.onnx"),
-        ("MODEL photos --json photos/row/a.png", "replace the input"),
+        ("MODEL photos --json photos/row/a.png", "would not be a .png file"),
+        ("MODEL clip.avi --json old.json --classes pink", "no class 'pink'"),
+        ("MODEL photos --collect photos/set", "next run"),
+        ("MODEL clip.avi --record day", "is for cameras"),
         ("MODEL clip.avi --json MODEL", "replace the input"),
         ("MODEL clip.avi -o clip.avi", "replace an input"),
-        ("MODEL clip.avi -o old.mp4 --json old.mp4", "both write"),
+        ("MODEL clip.avi -o new --json new", "both write"),
         ("MODEL clip.avi -o -", "cannot be printed"),
     ],
 )
@@ -124,7 +157,7 @@ def test_a_mistake_is_named_and_changes_no_file(arguments, message, blob_model):
     assert everything() == before
 
 
-@pytest.mark.parametrize(("stop", "frozen"), [(signal.SIGINT, False), (signal.SIGTERM, True)])
+@pytest.mark.parametrize(("stop", "frozen"), [(signal.SIGINT, False), (signal.SIGHUP, True)])
 def test_an_interrupt_ends_a_camera_s_run_and_keeps_its_outputs(stop, frozen, blob_model):
     with LoopbackCamera("http").start() as camera, watching(blob_model, camera) as process:
         if frozen:
@@ -136,6 +169,18 @@ def test_an_interrupt_ends_a_camera_s_run_and_keeps_its_outputs(stop, frozen, bl
     assert [line["frame"] for line in lines] == list(range(len(lines)))
     assert lines[-1]["detections"][0]["box"] == pytest.approx(red_box(320, 240), abs=3)
     assert read_video("out.mp4")[0][0].shape == (240, 320, 3)
+
+
+def test_a_kill_costs_under_two_seconds_of_a_camera_s_run(blob_model):
+    def seconds_of_json():
+        first, *_, last, _ = Path("out.json").read_text().split("\n")
+        return json.loads(last)["captured_at"] - json.loads(first)["captured_at"]
+
+    with LoopbackCamera("http").start() as camera, watching(blob_model, camera) as process:
+        wait_for(lambda: seconds_of_json() > 2.5 and Path("out.csv").stat().st_size and read_video("out.mp4")[0], 90)
+        process.kill()
+    wait_for(lambda: timed_pictures("out.mp4")[-1][0] > seconds_of_json() - 2)  # GStreamer's child may be finishing
+    assert fruit_in("out.csv") == ["red"]
 
 
 def test_a_camera_that_is_lost_is_an_error_that_keeps_what_it_gave(blob_model):
