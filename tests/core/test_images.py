@@ -143,7 +143,9 @@ def test_a_phone_s_heic_comes_upright(tmp_path):
 
 def test_avif_from_another_encoder(program, tmp_path):
     Image.fromarray(RGB).resize((192, 128), Image.NEAREST).save(tmp_path / "a.png")
-    subprocess.check_call([program("ffmpeg"), *"-v error -i a.png -crf 5 -cpu-used 8 a.avif".split()], cwd=tmp_path)
+    subprocess.check_call(
+        [program("ffmpeg"), *["-v", "error", "-i", "a.png", "-crf", "5", "-cpu-used", "8", "a.avif"]], cwd=tmp_path
+    )
     assert np.abs(read_image(tmp_path / "a.avif")[32::64, 32::64].astype(int) - BGR[8::16, 8::16]).max() < 12
 
 
