@@ -53,7 +53,8 @@ class SharedGenerator(Generator[T, None, None]):
     """A generator that one thread may close while another is waiting for its next item. Closing sets `stop` first."""
 
     def __init__(self, generator: Generator[T, None, None], stop: threading.Event) -> None:
-        self._generator, self._stop = generator, stop
+        self._generator: Any = generator
+        self._stop = stop
         self._running = threading.RLock()
 
     def send(self, value: None) -> T:
@@ -67,4 +68,5 @@ class SharedGenerator(Generator[T, None, None]):
     def close(self) -> None:
         self._stop.set()
         with self._running:
-            self._generator.close()
+            if not self._generator.gi_running:  # as it is when a signal handler interrupts it
+                self._generator.close()

@@ -8,13 +8,23 @@ from abc import ABC, abstractmethod
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Generator, Optional
+from typing import Generator, NamedTuple, Optional, Union
 
 from fruitjet.runtime import ahead
 from fruitjet.runtime.ahead import SharedGenerator
 from fruitjet.runtime.frames import Frame
 
 Frames = Generator[Frame, None, None]
+
+
+class Offer(NamedTuple):
+    """A frame that has arrived in a camera's own process. It is copied to ours only on request."""
+
+    number: int
+    captured: float
+
+
+Arrivals = Generator[Union[Frame, Offer], None, None]
 
 
 class Source(ABC):
@@ -62,6 +72,11 @@ class Source(ABC):
         """Its frames each have their own name and size."""
         return self.kind == "folder"
 
+    @property
+    def interval_s(self) -> float:
+        """The time from one frame to the next, as the source states it; 0 if it states none."""
+        return 1 / self.fps if self.fps else 0
+
     def identity(self, key: bytes) -> str:
         """What the source is known by across restarts: its given name, or else a hash of its address.
 
@@ -78,8 +93,11 @@ class Source(ABC):
         """Every frame, in order, decoded ahead of the caller. Closing the generator releases the source."""
 
     @abstractmethod
-    def live(self, stop: threading.Event) -> Frames:
+    def live(self, stop: threading.Event) -> Arrivals:
         """Frames at the source's own pace, until `stop` is set or the source fails."""
+
+    def request_frame(self) -> None:  # noqa: B027 (most sources make no offers)
+        """From any thread: has `live` give the frame that it last offered, or else the next one."""
 
 
 def read_ahead(frames: Frames) -> Frames:

@@ -1,30 +1,28 @@
-"""USB, CSI and network cameras, and users' own pipelines."""
+"""What all cameras share; USB and CSI cameras, and users' own pipelines."""
 
-import itertools
 import logging
-import math
 import os
 import re
 import sys
 import threading
-import time
 from abc import abstractmethod
 from contextlib import closing
 from pathlib import Path
-from typing import Dict, List, Tuple
-from urllib.parse import urlsplit
+from typing import Dict, List, Optional, Tuple, cast
 
 import cv2
-import numpy as np
 
 from fruitjet.core.errors import SourceError
+from fruitjet.core.pixels import Pixels, Shape
+from fruitjet.runtime.ahead import SharedGenerator
 from fruitjet.runtime.frames import Frame
 from fruitjet.runtime.sources import gstreamer
 from fruitjet.runtime.sources.argus import ArgusWatch
-from fruitjet.runtime.sources.base import Frames, Source
-from fruitjet.runtime.sources.capture_parent import SILENT, GrabError, Job, Pictures, grab
+from fruitjet.runtime.sources.base import Arrivals, Frames, Offer, Source
+from fruitjet.runtime.sources.capture_parent import GrabError, Job, Picture, Pictures, grab
 from fruitjet.runtime.sources.options import CaptureOptions
-from fruitjet.runtime.sources.passwords import escape_credentials, safe_address, scrub
+from fruitjet.runtime.sources.passwords import scrub
+from fruitjet.runtime.sources.picture_faults import is_plain_green
 
 CSI_SETUP = "Seat its ribbon with the power off. On an Orin, also select it: sudo /opt/nvidia/jetson-io/jetson-io.py"
 
@@ -32,17 +30,22 @@ _V4L2_DEVICES = Path("/sys/class/video4linux")
 _CSI_SIZE, _CSI_FPS = (1280, 720), 30.0
 _FLIP_METHODS = {(None, 180): 2, ("horizontal", 0): 4, ("vertical", 0): 6}  # nvvidconv's that keep the size
 _ARGUS_RELEASE_S = 5.0  # it is slow to close a session, and may refuse new ones if it is cut short
-_PAUSE_S, _FLUSH_S = 1.5, 0.5
 _GREEN_S = 1.0  # a decoder may start with a few green frames
 _GREEN = (
     "Its picture is plain green, as a CSI camera's is without Argus. Use csi:0 for one; otherwise check its format."
 )
 # In an address's credentials or query, or in a property of a pipeline's element.
-_PASSWORD = re.compile(r"""(?i):[^\s/:]*(?=@)|(?<![a-z])(?:pwd?|pass(?:wd|word)?)\s*=\s*(?:"[^"]*"|[^\s&]*)""")
+_PASSWORD = re.compile(
+    r""":[^\s/:]*(?=@)|(?:pwd|passw(?:or)?d|(?<![a-z])(?:pw|pass))\s*=\s*(?:"[^"]*"|(?:(?![_;,/]\w+=)[^\s&])*)""",
+    re.IGNORECASE,
+)
 # What libraries print is never shown, as it holds addresses. It is only searched for these.
 _DIAGNOSES = {
     r"Unauthorized|Forbidden|authorization failed": "It refuses the user name or password.",
     r"(error|failed:) 404| \(404\)": "It has no stream at this path. Check the address in the camera's manual.",
+    r"(error|failed:) 5\d\d| \(5\d\d\)": (
+        "It answers with a server error. Close other programs that are viewing it, or restart the camera."
+    ),
     r"Connection refused|Failed to connect": "It takes no connection. Check that it is on, and its address and port.",
     r"Failed to resolve": "Its host name is unknown. Check the address.",
     r"No route to host|is unreachable|timed out|[Tt]imeout": "It does not answer. Check its power and network.",
@@ -63,17 +66,23 @@ class Camera(Source):
         self.name = name
         self._target = target  # the device, address or pipeline, with any password
         self._options = options
-        self._numbers = itertools.count()  # they run on across reconnections
+        self._number = -1  # of the newest frame; numbers run on across reconnections
+        self._newest: Optional[Picture] = None
+
+    @property
+    def interval_s(self) -> float:
+        return self._newest.interval_s if self._newest else 0
 
     def frames(self) -> Frames:
-        self._numbers = itertools.count()
-        try:
-            yield from self._capture({"live": False}, threading.Event())
-        except SourceError as error:
-            raise SourceError(f"{self.name}: {error}") from None
+        stop = threading.Event()
+        return SharedGenerator(self._every_frame(stop), stop)
 
-    def live(self, stop: threading.Event) -> Frames:
+    def live(self, stop: threading.Event) -> Arrivals:
         return self._capture({"live": True}, stop)
+
+    def request_frame(self) -> None:
+        if self._newest:
+            self._newest.request()
 
     def _address(self) -> str:
         return re.sub(_PASSWORD, "", self._target)
@@ -82,21 +91,36 @@ class Camera(Source):
     def _pictures(self, job: Job, stop: threading.Event) -> Pictures:
         """Completes the job, and runs it."""
 
-    def _capture(self, job: Job, stop: threading.Event) -> Frames:
+    def _every_frame(self, stop: threading.Event) -> Frames:
+        self._number = -1
         try:
-            with closing(self._pictures(job, stop)) as pictures:
-                green_since = None
-                for image, captured in pictures:
-                    green_since = (green_since or captured) if _is_plain_green(image) else None
-                    if green_since is None:
-                        yield Frame(self._options.orient(image), self.name, next(self._numbers), captured)
-                    elif captured - green_since > _GREEN_S:
-                        break
-                if green_since is not None:
-                    raise SourceError(_GREEN)
+            yield from cast(Frames, self._capture({"live": False}, stop))  # only a live job makes offers
+        except SourceError as error:
+            raise SourceError(f"{self.name}: {error}") from None
+
+    def _capture(self, job: Job, stop: threading.Event) -> Arrivals:
+        try:
+            with closing(_without_green(self._pictures(job, stop))) as pictures:
+                offered = None
+                for picture in pictures:
+                    self._number += picture.number != offered
+                    self._newest, offered = picture, None if picture.pixels else picture.number
+                    yield (
+                        self._frame(picture, picture.pixels)
+                        if picture.pixels
+                        else Offer(self._number, picture.captured)
+                    )
         except GrabError as error:
             diagnoses = (text for clue, text in _DIAGNOSES.items() if re.search(clue, error.details))
             raise SourceError(next(diagnoses, self._scrubbed(error))) from None
+        finally:
+            self._newest = None
+
+    def _frame(self, picture: Picture, pixels: Pixels) -> Frame:
+        shape = picture.camera_shape
+        if shape and self._options.rotate % 180:
+            shape = Shape(shape.width, shape.height)
+        return Frame(pixels.transformed(self._options.orient), self.name, self._number, picture.captured, shape=shape)
 
     def _scrubbed(self, error: GrabError) -> str:
         return scrub(str(error), self._target)
@@ -114,8 +138,8 @@ class UsbCamera(Camera):
             _check_v4l2_device(Path(f"/dev/video{device}" if isinstance(device, int) else device))
         with closing(grab({**job, "device": device, "properties": self._properties()}, stop)) as pictures:
             for number, picture in enumerate(pictures):
-                size = picture.image.shape[1::-1]
-                if number == 0 and size != tuple(self._options.size or size):
+                size = picture.pixels.shape[::-1] if number == 0 and picture.pixels else None
+                if size and size != tuple(self._options.size or size):
                     log.warning("%s has no mode of the size asked for, and gives %dx%d.", self.name, *size)
                 yield picture
 
@@ -132,45 +156,12 @@ class UsbCamera(Camera):
         return list(properties.items())
 
 
-class NetworkCamera(Camera):
-    def __init__(self, address: str, options: CaptureOptions) -> None:
-        address = escape_credentials(address)
-        super().__init__(safe_address(address), address, options)
-        if not _has_host(address):
-            form = f"{address.partition(':')[0]}://USER:PASSWORD@HOST:PORT/PATH"
-            raise SourceError(f"The camera's address has no valid host and port. Write it as {form}")
-
-    def _pictures(self, job: Job, stop: threading.Event) -> Pictures:
-        pictures = self._decode(job, stop)
-        return _without_held_back(pictures) if job["live"] and self._target.startswith("rtsp") else pictures
-
-    def _decode(self, job: Job, stop: threading.Event) -> Pictures:
-        warning = None
-        if self._target.startswith("rtsp") and gstreamer.has_jetson_decoder():
-            has_decoded = False
-            try:
-                with closing(grab({**job, "pipeline": gstreamer.rtsp(self._target)}, stop)) as pictures:
-                    for picture in pictures:
-                        has_decoded = True
-                        yield picture
-                if stop.is_set():
-                    return
-                raise GrabError(SILENT)  # rtspsrc takes a lost connection for the end of the stream
-            except GrabError as error:
-                if has_decoded or error.is_unreachable:
-                    raise
-                warning = f"Decoding {self.name} on the CPU: the hardware decoder failed. {self._scrubbed(error)}"
-        with closing(grab({**job, "address": self._target}, stop)) as pictures:
-            for number, picture in enumerate(pictures):
-                if number == 0 and warning:  # only now is it clear that the camera was not at fault
-                    log.warning("%s", warning)
-                yield picture
-
-
 class PipelineCamera(Camera):
-    def __init__(self, name: str, pipeline: str, options: CaptureOptions, advice: str, address: str) -> None:
+    def __init__(self, name: str, typed: str, job: Job, options: CaptureOptions, advice: str) -> None:
+        """`typed` is the user's own text, which unlike the pipeline does not change with the options."""
+        pipeline = job["pipeline"]
         super().__init__(name, pipeline, options)
-        self._typed = address  # without what we add to the pipeline, which changes with the options
+        self._typed, self._job = typed, job
         self._argus = ArgusWatch() if "nvarguscamerasrc" in pipeline else None
         try:
             gstreamer.check(pipeline)
@@ -181,7 +172,7 @@ class PipelineCamera(Camera):
         return re.sub(_PASSWORD, "", " ".join(self._typed.split()))
 
     def _pictures(self, job: Job, stop: threading.Event) -> Pictures:
-        job = {**job, "pipeline": self._target}
+        job = {**job, **self._job}
         if self._argus:
             return self._argus.watch(grab({**job, "release_s": _ARGUS_RELEASE_S}, stop))
         return grab(job, stop)
@@ -194,9 +185,8 @@ def csi_camera(sensor: int, options: CaptureOptions) -> Camera:
         "A CSI camera needs a Jetson with JetPack's GStreamer plugins (sudo apt install nvidia-l4t-gstreamer); "
         "a container needs --runtime nvidia too."
     )
-    return PipelineCamera(
-        f"csi:{sensor}", pipeline, CaptureOptions() if flip_method else options, advice, f"csi:{sensor}"
-    )
+    name, job = f"csi:{sensor}", gstreamer.job(pipeline, options.needed_side)
+    return PipelineCamera(name, name, job, CaptureOptions() if flip_method else options, advice)
 
 
 def custom_camera(pipeline: str, options: CaptureOptions) -> Camera:
@@ -205,31 +195,23 @@ def custom_camera(pipeline: str, options: CaptureOptions) -> Camera:
         raise SourceError("gst: needs a pipeline, as in 'gst:videotestsrc is-live=true'.")
     first_element = re.split(r"[^\w-]", pipeline.strip())[0]
     advice = "The pipeline must end in raw video, with no sink; gst-inspect-1.0 lists the installed elements."
-    return PipelineCamera(f"gst:{first_element}", gstreamer.custom(pipeline), options, advice, pipeline)
+    return PipelineCamera(f"gst:{first_element}", pipeline, gstreamer.job(gstreamer.custom(pipeline)), options, advice)
 
 
-def _without_held_back(pictures: Pictures) -> Pictures:
-    """A decoder keeps its last pictures until more data comes or the connection ends, so a pause ends in old ones."""
-    previous = fresh_from = -math.inf
-    was_flowing = False  # a camera that is always this slow has not paused
+def _without_green(pictures: Pictures) -> Pictures:
+    green_since = None
     with closing(pictures):
         for picture in pictures:
-            now = time.monotonic()
-            is_flowing = now - previous < _PAUSE_S
-            has_given = previous >= fresh_from  # or a stream that comes in bursts would be withheld for ever
-            if was_flowing and has_given and not is_flowing:
-                fresh_from = now + _FLUSH_S
-            previous, was_flowing = now, is_flowing
-            if now >= fresh_from:
+            if picture.pixels:
+                green_since = (green_since or picture.captured) if is_plain_green(picture.pixels) else None
+            if green_since is None:
                 yield picture
-
-
-def _has_host(address: str) -> bool:
-    try:
-        parts = urlsplit(address)
-        return bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
+            elif picture.captured - green_since > _GREEN_S:
+                break
+            else:
+                picture.request()
+    if green_since is not None:
+        raise SourceError(_GREEN)
 
 
 def _check_v4l2_device(device: Path) -> None:
@@ -240,9 +222,3 @@ def _check_v4l2_device(device: Path) -> None:
     label = _V4L2_DEVICES / device.resolve().name / "name"
     if label.exists() and re.match(rb"vi-output, imx", label.read_bytes()):  # Bayer sensors on a Jetson's CSI port
         raise SourceError(f"{device} is a CSI camera, whose raw pictures only Argus can develop. Use csi:0.")
-
-
-def _is_plain_green(image: np.ndarray) -> bool:
-    """Zeroed or misread YUV looks like this; no real scene is so even."""
-    blue, green, red = image[0, 0].tolist()
-    return green > 100 and max(blue, red) < 30 and np.ptp(image[::4, ::4], axis=(0, 1)).max() <= 4

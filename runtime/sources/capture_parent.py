@@ -1,37 +1,34 @@
-"""Runs the grabber, takes its pictures, and ends it if it falls silent."""
+"""Runs the capture process, takes its pictures, and ends it if it falls silent."""
 
 import json
-import mmap
 import os
-import selectors
+import select
 import subprocess
 import sys
-import tempfile
 import threading
 import time
-from contextlib import ExitStack, suppress
+from collections import deque
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, Dict, Generator, NamedTuple, Optional, Tuple
-
-import cv2
-import numpy as np
+from typing import Any, Callable, Deque, Dict, Generator, NamedTuple, Optional
 
 from fruitjet.core.errors import SourceError
+from fruitjet.core.pixels import Pixels, Shape
+from fruitjet.runtime.sources.shared_frames import SharedFrames
 
-# A "pipeline" (perhaps "parse_only"), an "address", or a "device" with its "properties"; "live" if for a feed.
-# "release_s" is how long the camera may take to close.
+# An "address", a "device" with its "properties", or a "pipeline" (perhaps "parse_only"); "live" if for a feed.
+# "release_s" is how long the camera may take to close. A pipeline's job comes from gstreamer.job().
 Job = Dict[str, Any]
 
 SILENT = "No picture is arriving. Check its cable, power and network."
 
 _FIRST_PICTURE_S = 30.0  # GStreamer's first start scans every plugin, and a camera's key frame can be 10 s away
 _FIRST_LIVE_PICTURE_S = 7.0  # a feed tries again, and must not sit on a dead connection while the camera is back
-_NEXT_PICTURE_S = 5.0
+_NEXT_PICTURE_S, _NEXT_PICTURE_INTERVALS = 5.0, 3  # whichever is longer
 _RELEASE_S = 1.0
-_EXIT_S = 0.3  # past that, by when the grabber should have ended itself
+_EXIT_S = 0.3  # past that, by when the process should have ended itself
 _POLL_S = 0.1
 _OUTPUT_BYTES = 65536
-_SHARED_MEMORY = Path("/dev/shm")
 # NVIDIA's plugins need it, and on JetPack 5 it fails to load late ("cannot allocate memory in static TLS block").
 _LOADED_FIRST = Path("/usr/lib/aarch64-linux-gnu/libGLdispatch.so.0")
 _ENVIRONMENT = {
@@ -47,8 +44,14 @@ _ENVIRONMENT = {
 
 
 class Picture(NamedTuple):
-    image: np.ndarray
+    """A live job's picture has no pixels unless it was requested. If it is asked for later, it comes again."""
+
+    pixels: Optional[Pixels]
+    number: int  # within this connection
     captured: float
+    camera_shape: Optional[Shape]  # where the pipeline may have scaled it
+    interval_s: float  # between frames, as the stream states it; 0 if it states none
+    request: Callable[[], None]  # asks for the pixels of the newest picture, or else of the next
 
 
 Pictures = Generator[Picture, None, None]
@@ -64,16 +67,16 @@ class GrabError(SourceError):
 
 
 def grab(job: Job, stop: threading.Event) -> Pictures:
-    """Pictures until the stream ends or `stop` is set. The grabber is gone when the generator is."""
+    """Pictures until the stream ends or `stop` is set. The capture process is gone when the generator is."""
     with ExitStack() as stack:
         try:
-            grabber = _Grabber(job, stack)
+            process = _CaptureProcess(job, stack)
         except OSError as error:
             raise GrabError(f"Its reader cannot be started: {error.strerror}.") from error
-        reply = grabber.receive(_FIRST_LIVE_PICTURE_S if job.get("live") else _FIRST_PICTURE_S, stop)
-        while "shape" in reply:
-            yield Picture(grabber.take_image(tuple(reply["shape"])), reply["captured"])
-            reply = grabber.receive(_NEXT_PICTURE_S, stop)
+        reply = process.receive(_FIRST_LIVE_PICTURE_S if job.get("live") else _FIRST_PICTURE_S, stop)
+        while "number" in reply:
+            yield process.picture(reply)
+            reply = process.receive(max(_NEXT_PICTURE_S, _NEXT_PICTURE_INTERVALS * process.interval_s), stop)
 
 
 def _environment() -> Dict[str, str]:
@@ -84,12 +87,15 @@ def _environment() -> Dict[str, str]:
     return settings
 
 
-class _Grabber:
+class _CaptureProcess:
     def __init__(self, job: Job, stack: ExitStack) -> None:
-        folder = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else None
-        self._shared_file = stack.enter_context(tempfile.TemporaryFile(dir=folder)).fileno()  # noqa: SIM115
-        self._pixels: Optional[np.ndarray] = None
-        self._output = b""
+        self.interval_s = 0.0
+        self._is_live = bool(job.get("live"))
+        self._shared = stack.enter_context(closing(SharedFrames()))
+        self._requesting = threading.Lock()
+        self._may_request = False  # the first picture comes unasked
+        self._replies: Deque[bytes] = deque()
+        self._unfinished_reply = self._output = b""
         self._release_s = job.get("release_s", _RELEASE_S)
         self._process: Any  # its three pipes are never None
         self._process = subprocess.Popen(
@@ -97,47 +103,63 @@ class _Grabber:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            pass_fds=[self._shared_file],
+            pass_fds=self._shared.files,
             env=_environment(),
             start_new_session=True,  # Ctrl-C is for us, so that we can release the camera in order
         )
         stack.callback(self._end)
-        self._selector = stack.enter_context(selectors.DefaultSelector())
-        self._selector.register(self._process.stdout, selectors.EVENT_READ)
-        self._selector.register(self._process.stderr, selectors.EVENT_READ)
-        self._send(json.dumps({**job, "release_s": self._release_s, "shared_file": self._shared_file}))
+        self._stdout, self._stderr = self._process.stdout.fileno(), self._process.stderr.fileno()
+        self._pipes = select.poll()
+        self._pipes.register(self._stdout, select.POLLIN)
+        self._pipes.register(self._stderr, select.POLLIN)
+        self._send(json.dumps({**job, "release_s": self._release_s, "slots": self._shared.files}).encode() + b"\n")
 
     def receive(self, patience: float, stop: threading.Event) -> Dict[str, Any]:
         """The next reply, or an empty one once `stop` is set."""
         deadline = time.monotonic() + patience
-        while not stop.is_set():
-            ready = [key.fileobj for key, _ in self._selector.select(_POLL_S)]
-            if self._process.stderr in ready:
-                self._output = self._output[-_OUTPUT_BYTES:] + os.read(self._process.stderr.fileno(), _OUTPUT_BYTES)
-            if self._process.stdout in ready:
-                reply = json.loads(self._process.stdout.readline() or '{"error": ["Its reader has died."]}')
-                if "error" in reply:
-                    message, *from_gstreamer = reply["error"]
-                    raise GrabError(message, os.fsdecode(self._output), *from_gstreamer)
-                return reply
-            if time.monotonic() > deadline:
+        while not self._replies and not stop.is_set():
+            self._read()
+            if not self._replies and time.monotonic() > deadline:
                 raise GrabError(SILENT, os.fsdecode(self._output))
-        return {}
+        reply = {} if stop.is_set() else json.loads(self._replies.popleft().decode())
+        if "error" in reply:
+            message, *from_gstreamer = reply["error"]
+            raise GrabError(message, os.fsdecode(self._output), *from_gstreamer)
+        return reply
 
-    def take_image(self, shape: Tuple[int, ...]) -> np.ndarray:
-        """Copies the picture out of the shared file as BGR, in one pass, and lets the grabber write the next."""
-        if self._pixels is None or self._pixels.shape != shape:
-            self._pixels = np.ndarray(shape, np.uint8, mmap.mmap(self._shared_file, 0))
-        image = cv2.cvtColor(self._pixels, cv2.COLOR_BGRA2BGR) if shape[2] == 4 else self._pixels.copy()
+    def picture(self, reply: Dict[str, Any]) -> Picture:
+        pixels, scaled_from = None, reply.get("camera_shape")
         self._output = b""  # what was printed before a good picture explains no later failure
-        self._send("")
-        return image
+        if "slot" in reply:
+            pixels, self.interval_s = self._shared.pixels(reply), reply.get("interval_s", 0)
+            self._may_request = True
+            if not self._is_live:
+                self.request()
+        camera_shape = scaled_from and Shape(*scaled_from)
+        return Picture(pixels, reply["number"], reply["captured"], camera_shape, self.interval_s, self.request)
 
-    def _send(self, line: str) -> None:
+    def request(self) -> None:
+        with self._requesting:
+            if self._may_request:
+                self._may_request = False
+                self._send(bytes([self._shared.free_slot()]))
+
+    def _read(self) -> None:
+        ready = dict(self._pipes.poll(_POLL_S * 1e3))
+        if self._stderr in ready:
+            self._output = self._output[-_OUTPUT_BYTES:] + os.read(self._stderr, _OUTPUT_BYTES)
+        if self._stdout in ready:
+            data = os.read(self._stdout, _OUTPUT_BYTES) or b'{"error": ["Its reader has died."]}\n'
+            *lines, self._unfinished_reply = (self._unfinished_reply + data).split(b"\n")
+            self._replies.extend(lines)
+
+    def _send(self, data: bytes) -> None:
         with suppress(BrokenPipeError):  # the next reply tells why
-            os.write(self._process.stdin.fileno(), f"{line}\n".encode())
+            os.write(self._process.stdin.fileno(), data)
 
     def _end(self) -> None:
+        with self._requesting:
+            self._may_request = False
         try:
             self._process.communicate(timeout=self._release_s + _EXIT_S)  # closes its input, which asks it to go
         except subprocess.TimeoutExpired:

@@ -7,7 +7,8 @@ from typing import Optional
 
 from fruitjet.core.errors import SourceError
 from fruitjet.runtime.sources.base import Source
-from fruitjet.runtime.sources.cameras import NetworkCamera, UsbCamera, csi_camera, custom_camera
+from fruitjet.runtime.sources.cameras import UsbCamera, csi_camera, custom_camera
+from fruitjet.runtime.sources.network import NetworkCamera
 from fruitjet.runtime.sources.options import CaptureOptions
 from fruitjet.runtime.sources.passwords import safe_address
 from fruitjet.runtime.sources.photos import Folder, Photo, is_photo

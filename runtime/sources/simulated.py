@@ -3,6 +3,7 @@
 import itertools
 import threading
 
+from fruitjet.runtime.ahead import SharedGenerator
 from fruitjet.runtime.frames import Frame
 from fruitjet.runtime.simulation.scene import Scene
 from fruitjet.runtime.sources.base import Frames, Source, paced
@@ -20,7 +21,8 @@ class SimulatedCamera(Source):
         self._options = options
 
     def frames(self) -> Frames:
-        return self.live(threading.Event())
+        stop = threading.Event()
+        return SharedGenerator(self.live(stop), stop)
 
     def live(self, stop: threading.Event) -> Frames:
         return paced(self._film(), self.fps, stop)

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from fruitjet.core.errors import SourceError
+from fruitjet.core.pixels import Image, Pixels
 from fruitjet.runtime.frames import Frame
 from fruitjet.runtime.sources import gstreamer
 from fruitjet.runtime.sources.base import Frames, Source, paced, read_ahead
@@ -91,15 +92,17 @@ class Video(Source):
         """The decoder is trusted only if its first frame is the CPU's."""
         with closing(self._decode()) as reference:
             expected = next(reference).image
-        with closing(grab({"pipeline": gstreamer.video_file(self.path)}, stop)) as pictures:
+        with closing(grab(gstreamer.job(gstreamer.video_file(self.path)), stop)) as pictures:
             for number, picture in enumerate(pictures):
-                frame = self._frame(picture.image, number, number * self._period)
+                assert picture.pixels  # only a live job leaves them out
+                frame = self._frame(picture.pixels, number, number * self._period)
                 if number == 0 and not _look_alike(frame.image, expected):
                     raise SourceError("Its picture differs from the CPU's.")
                 yield frame
 
-    def _frame(self, image: np.ndarray, number: int, offset: float) -> Frame:
-        return Frame(self._options.orient(self._upright.orient(image)), self.name, number, offset=offset)
+    def _frame(self, image: Image, number: int, offset: float) -> Frame:
+        pixels = Pixels.of(image).transformed(self._upright.orient).transformed(self._options.orient)
+        return Frame(pixels, self.name, number, offset=offset)
 
     @contextmanager
     def _open(self) -> Iterator[cv2.VideoCapture]:

@@ -67,7 +67,7 @@ def serve_mjpeg(port, size, fps, login):
     server.serve_forever()
 
 
-def serve_rtsp(port, size, fps, login):
+def serve_rtsp(port, size, fps, login, b_frames=0):
     import gi
 
     gi.require_version("GstRtspServer", "1.0")
@@ -82,11 +82,12 @@ def serve_rtsp(port, size, fps, login):
     Gst.init(None)
     server = GstRtspServer.RTSPServer(address="127.0.0.1", service=str(port))
     factory = GstRtspServer.RTSPMediaFactory()
+    profile = "main" if b_frames else "constrained-baseline"
     factory.set_launch(
         f"appsrc name=sensor is-live=true do-timestamp=true format=time "
         f"caps=video/x-raw,format=RGB,width={size[0]},height={size[1]},framerate={fps}/1 ! videoconvert ! "
-        f"video/x-raw,format=I420 ! x264enc tune=zerolatency speed-preset=ultrafast threads=1 key-int-max={fps} ! "
-        f"rtph264pay name=pay0 config-interval=-1"
+        f"video/x-raw,format=I420 ! x264enc tune=zerolatency speed-preset=ultrafast threads=1 key-int-max={fps} "
+        f"bframes={b_frames} b-adapt=false ! video/x-h264,profile={profile} ! rtph264pay name=pay0 config-interval=-1"
     )
     factory.connect("media-configure", configure)
     if login:

@@ -91,7 +91,7 @@ def wait_for(condition, seconds=30):
 class LoopbackCamera:
     """`scheme` is "rtsp" or "http". It is absent until `start`. `login` is a user name and a password."""
 
-    def __init__(self, scheme, fps=15, login=None):
+    def __init__(self, scheme, fps=15, login=None, b_frames=0):
         self.fps = fps
         self._process = None
         # Bound but not listening: this keeps the port from other tests while the camera is away.
@@ -100,6 +100,7 @@ class LoopbackCamera:
         self._reservation.bind(("127.0.0.1", 0))
         port = self._reservation.getsockname()[1]
         self._settings = {"scheme": scheme, "port": port, "fps": fps, "login": login}
+        self._settings.update({"b_frames": b_frames} if b_frames else {})
         self.url = f"{scheme}://{':'.join(login) + '@' if login else ''}127.0.0.1:{port}/stream"
 
     def start(self, size=(320, 240)):

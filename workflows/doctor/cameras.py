@@ -76,7 +76,7 @@ def _first_frame(text: str) -> Finding:
     try:
         source = open_source(text)
         with read_first_frame(source) as opened:
-            height, width = opened.first.image.shape[:2]
+            height, width = opened.first.shape
     except SourceError as error:
         return Finding("Source", FAIL, str(error))
     return Finding("Source", OK, f"{source.name} gives {width}x{height} pictures")

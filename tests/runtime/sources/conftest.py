@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from fruitjet.runtime.sources import Feed, cameras, open_source, video
+from fruitjet.runtime.sources import Feed, cameras, network, open_source, video
 from fruitjet.runtime.sources import gstreamer as pipelines
 from fruitjet.runtime.sources.capture_parent import grab
 from tests.support.cameras import LoopbackCamera, has_rtsp_server, numbered_picture
@@ -19,6 +19,7 @@ JETSON_STAND_INS = {
     r"nvvidconv flip-method=2": "videoflip video-direction=180 ! nvvidconv",
     r"nvvidconv flip-method=4": "videoflip video-direction=horiz ! nvvidconv",
     r"nvvidconv flip-method=6": "videoflip video-direction=vert ! nvvidconv",
+    r"interpolation-method=1": "! videoscale",
     r"nvvidconv": "videoconvert",
 }
 
@@ -47,11 +48,13 @@ def jetson(gstreamer, monkeypatch):
             self.jobs.append(dict(job))
             for element, stand_in in self.stand_ins.items() if "pipeline" in job else ():
                 job["pipeline"] = re.sub(element, stand_in, job["pipeline"])
+            if "decoder" in job:
+                job["decoder"] = "avdec_h264"
             return grab(job, stop)
 
     board = Jetson()
     monkeypatch.setattr(pipelines, "has_jetson_decoder", lambda: True)
-    for module in (cameras, pipelines, video):
+    for module in (cameras, network, pipelines, video):
         monkeypatch.setattr(module, "grab", board.grab)
     return board
 
@@ -78,11 +81,15 @@ def network_camera(request, resources):
 
 @pytest.fixture
 def watch(resources):
-    """Starts a feed, and gives it with the growing list of its frames."""
+    """Starts a feed, and gives it with the growing list of its frames. It asks for every frame, and takes none."""
 
     def start(text, *options):
+        def on_frame():
+            feed.source.request_frame()
+            seen.extend([feed.peek()] if feed.peek() not in seen[-1:] else [])
+
         seen = []
-        feed = Feed(open_source(str(text), *options), lambda: seen.append(feed.peek()))
+        feed = Feed(open_source(str(text), *options), on_frame)
         resources.callback(feed.close)
         feed.start()
         return feed, seen

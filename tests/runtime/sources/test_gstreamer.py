@@ -1,20 +1,28 @@
+import json
 import subprocess
+import sys
+import threading
 import time
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from fruitjet.core.errors import SourceError
 from fruitjet.runtime.sources import CaptureOptions, capture_parent, open_source
-from tests.support.cameras import read_number, wait_for
+from tests.support.cameras import COLORIMETRIES, gstreamer_nv12, nv12_parser, padded_nv12, read_number, wait_for
 
 pytestmark = pytest.mark.usefixtures("gstreamer")
 
 
-def first_image(text, **options):
+def first_frame(text, **options):
     with closing(open_source(text, CaptureOptions(**options)).frames()) as frames:
-        return next(frames).image
+        return next(frames)
+
+
+def first_image(text, **options):
+    return first_frame(text, **options).image
 
 
 @pytest.mark.parametrize("ending", ["", " !", " ! videoconvert ! video/x-raw, format=BGR ! appsink drop=1"])
@@ -23,6 +31,67 @@ def test_a_pipeline_gives_exact_pixels_at_an_odd_size(ending):
     frames = list(open_source(f"gst:{source} ! video/x-raw,format=RGB,width=33,height=21{ending}").frames())
     assert [(frame.source, frame.number) for frame in frames] == [("gst:videotestsrc", number) for number in range(3)]
     assert np.array_equal(frames[2].image, np.full((21, 33, 3), (0x30, 0x20, 0x10)))
+
+
+@pytest.mark.parametrize(("size", "colorimetry"), list(zip([(96, 128), (95, 131)] * 2, COLORIMETRIES)))
+def test_nv12_arrives_unconverted_with_its_padded_rows_matrix_and_range(tmp_path, program, size, colorimetry):
+    program("gst-launch-1.0")
+    (tmp_path / "raw").write_bytes(padded_nv12(*size)[0] * 2)
+    frames = list(open_source(f"gst:filesrc location={tmp_path}/raw ! {nv12_parser(*size, colorimetry)}").frames())
+    sent, converted = gstreamer_nv12(*size, colorimetry)
+    for frame in frames:
+        assert frame.pixels.colorimetry == sent.colorimetry
+        assert all(map(np.array_equal, frame.pixels.planes, sent.planes))
+        assert np.abs(frame.image - converted).mean() < 2.5
+    assert len(frames) == 2
+
+
+@pytest.mark.parametrize(("element", "expected"), [("identity", "bt709"), ("identity name=nvvidconv", "bt601")])
+def test_hd_with_no_stated_matrix_is_bt709_unless_nvvidconv_made_it(tmp_path, element, expected):
+    (tmp_path / "raw").write_bytes(b"\x80" * (1280 * 720 * 3 // 2))
+    caps = "video/x-raw,format=NV12,width=1280,height=720,framerate=1/1"
+    raw = f"filesrc location={tmp_path}/raw blocksize=2000000 ! {caps}"
+    assert first_frame(f"gst:{raw} ! {element}").pixels.colorimetry == COLORIMETRIES[expected]
+
+
+def test_frames_that_are_kept_are_never_overwritten_and_others_are_not_copied(clip):
+    source = open_source(f"gst:filesrc location={clip} ! decodebin")
+    assert [read_number(frame.image) for frame in list(source.frames())] == list(range(30))
+    addresses = [frame.pixels.planes[0].ctypes.data for frame in source.frames()]
+    assert len(set(addresses[1:])) <= 4
+
+
+def test_a_camera_may_be_closed_while_another_thread_waits_for_its_frame():
+    frames = open_source("gst:videotestsrc is-live=true ! video/x-raw,width=32,height=32,framerate=1/60").frames()
+    next(frames)
+    reader = threading.Thread(target=list, args=(frames,))
+    reader.start()
+    wait_for(lambda: frames._generator.gi_running)
+    frames.close()
+    reader.join(30)
+    assert not reader.is_alive()
+
+
+READ_FLAG = """
+import ctypes, json, sys
+from capture_gstreamer import Pipeline
+pipeline, value = Pipeline(json.loads(sys.argv[1])), ctypes.c_int()
+for sample in filter(None, pipeline.play()):
+    decoder = pipeline._element("avdec_h264-0")
+    pipeline.gst("g_object_get", decoder, b"discard-corrupted-frames", ctypes.byref(value), None)
+print(value.value)
+"""
+
+
+def test_the_decoder_that_decodebin_adds_is_given_the_flags_that_it_has(clip):
+    pipeline = f"filesrc location={clip} ! decodebin ! appsink name=fruitjet sync=false"
+    job = {
+        "pipeline": pipeline,
+        "decoder": "avdec_h264",
+        "decoder_flags": ["enable-max-performance", "discard-corrupted-frames"],
+    }
+    folder = Path(capture_parent.__file__).parent
+    assert subprocess.check_output([sys.executable, "-c", READ_FLAG, json.dumps(job)], cwd=folder) == b"1\n"
 
 
 def test_a_slow_reader_misses_no_frame(clip):
@@ -81,7 +150,7 @@ def test_csi_asks_argus_for_the_sensor_size_and_rate(jetson):
     assert first_image("csi:1", size=(320, 180), fps=29.97).shape == (180, 320, 3)
     assert jetson.jobs[-1]["pipeline"].startswith(
         "nvarguscamerasrc sensor-id=1 ! video/x-raw(memory:NVMM),format=NV12,width=320,height=180,framerate=30/1 ! "
-        "nvvidconv flip-method=0 ! video/x-raw,format=BGRx ! "
+        "nvvidconv flip-method=0 name=fruitjet_scaler interpolation-method=1 ! "
     )
 
 
@@ -97,6 +166,19 @@ def test_csi_asks_argus_for_the_sensor_size_and_rate(jetson):
 def test_csi_is_turned_once_whether_by_hardware_or_not(jetson, turn, expect):
     upright = first_image("csi:0", size=(320, 180))
     assert np.abs(first_image("csi:0", size=(320, 180), **turn).astype(int) - expect(upright)).mean() < 3
+
+
+@pytest.mark.parametrize(
+    ("options", "scaled", "own"),
+    [
+        ({"needed_side": 240}, (180, 320), (180, 320)),
+        ({"needed_side": 160}, (90, 160), (180, 320)),
+        ({"needed_side": 160, "rotate": 90}, (160, 90), (320, 180)),
+    ],
+)
+def test_csi_is_scaled_only_if_it_is_much_larger_than_is_needed(jetson, options, scaled, own):
+    frame = first_frame("csi:0", size=(320, 180), **options)
+    assert (frame.pixels.format, frame.pixels.shape, frame.shape) == ("NV12", scaled, own)
 
 
 def test_argus_is_given_time_to_close_its_session(jetson, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import time
 from contextlib import closing, suppress
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from itertools import islice
+from socketserver import BaseRequestHandler, TCPServer
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +14,7 @@ import psutil
 import pytest
 
 from fruitjet.core.errors import SourceError
-from fruitjet.runtime.sources import cameras, capture_parent, open_source
+from fruitjet.runtime.sources import CaptureOptions, Feed, capture_parent, network, open_source
 from fruitjet.runtime.sources import feed as feed_module
 from tests.support.cameras import numbered_picture, read_number, wait_for
 
@@ -59,7 +60,8 @@ def test_a_feed_outlives_every_fault(network_camera, watch, monkeypatch, kind):
     wait_for(lambda: is_live(480, 272))
     feed.close()
     assert feed.status().reconnects >= 2
-    assert [frame.number for frame in seen] == list(range(len(seen)))
+    assert all(np.diff([frame.number for frame in seen]) > 0)
+    assert seen[-1].number >= feed.status().frames - 5
     wait_for(lambda: not grabbers())
 
 
@@ -87,14 +89,18 @@ def test_what_the_decoder_held_when_a_camera_froze_is_not_published(network_came
     ],
 )
 def test_only_the_pictures_that_end_a_pause_are_withheld(monkeypatch, arrivals, published):
-    monkeypatch.setattr(cameras, "time", SimpleNamespace(monotonic=iter(arrivals).__next__))
-    assert list(cameras._without_held_back(arrival for arrival in arrivals)) == published
+    monkeypatch.setattr(network, "time", SimpleNamespace(monotonic=iter(arrivals).__next__))
+    requests = []
+    pictures = (SimpleNamespace(at=at, pixels=True, request=lambda: requests.append(1)) for at in arrivals)
+    assert [picture.at for picture in network._without_held_back(pictures)] == published
+    assert len(requests) == len(arrivals) - len(published)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_slow_taker_gets_fresh_frames(network_camera, watch, kind):
+def test_a_slow_taker_gets_fresh_frames(network_camera, resources, kind):
     camera = network_camera(kind, fps=30).start((160, 96))
-    feed, seen = watch(camera.url)
+    feed = resources.enter_context(closing(Feed(open_source(camera.url), lambda: None)))
+    feed.start()
     ages = []
     for _ in range(15):  # a queue would be two seconds behind by the end
         frame = wait_for(feed.take)
@@ -103,7 +109,7 @@ def test_a_slow_taker_gets_fresh_frames(network_camera, watch, kind):
         time.sleep(0.2)
     feed.close()
     assert min(ages[-5:]) < 0.7
-    assert feed.status().dropped + len(ages) + (feed.take() is not None) == len(seen)
+    assert feed.status().frames - feed.status().dropped - len(ages) in (0, 1)
 
 
 def test_an_absent_camera_is_tried_at_a_steady_pace_and_logged_once(watch, monkeypatch, caplog, tmp_path):
@@ -135,6 +141,42 @@ def test_an_awkward_password_works_and_is_never_shown(network_camera, watch, cap
         shown.append(str(caught.value))
     assert shown[0].endswith("://***@" + camera.url.rpartition("@")[2])
     assert "Tr0ub" not in "".join([*shown, caplog.text, *capfd.readouterr()])
+
+
+class Broken(BaseRequestHandler):
+    def handle(self):
+        protocol = b"RTSP/1.0" if b"RTSP/1.0" in self.request.recv(4096) else b"HTTP/1.1"
+        self.request.sendall(protocol + b" 500 Internal Server Error\r\nCSeq: 1\r\nContent-Length: 0\r\n\r\n")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_server_error_gets_advice_for_a_network_camera(request, resources, kind):
+    if kind == "jetson":
+        request.getfixturevalue("jetson")
+    server = resources.enter_context(TCPServer(("127.0.0.1", 0), Broken))
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    resources.callback(server.shutdown)
+    address = f"{'http' if kind == 'http' else 'rtsp'}://127.0.0.1:{server.server_address[1]}/stream"
+    with pytest.raises(SourceError, match=r"server error.*restart the camera"):
+        next(open_source(address).frames())
+
+
+@pytest.mark.parametrize("b_frames", [0, 2])
+def test_the_decoder_holds_frames_back_only_for_a_stream_with_b_frames(network_camera, jetson, b_frames):
+    camera = network_camera("rtsp", b_frames=b_frames, fps=30).start((160, 96))
+    with closing(open_source(camera.url).frames()) as frames:
+        numbers = [read_number(frame.image) for frame in islice(frames, 15)]
+    assert all(np.diff(numbers) % 2**16 < 1000)
+    expected = [["enable-max-performance", "disable-dpb"], ["enable-max-performance"]]
+    assert [job["decoder_flags"] for job in jetson.jobs] == expected[: 2 if b_frames else 1]
+
+
+def test_a_large_stream_is_scaled_and_keeps_its_own_size(network_camera, jetson):
+    camera = network_camera("rtsp").start((480, 272))
+    with closing(open_source(camera.url, CaptureOptions(needed_side=160)).frames()) as frames:
+        frame = next(frames)
+    assert (frame.pixels.format, frame.pixels.shape, frame.shape) == ("NV12", (90, 160), (272, 480))
+    assert np.abs(frame.image.astype(int) - numbered_picture(read_number(frame.image), 480, 272)).mean() < 8
 
 
 def test_a_stream_that_the_hardware_cannot_decode_goes_to_the_cpu(network_camera, jetson, caplog):
@@ -185,7 +227,8 @@ def test_closing_releases_a_frozen_camera_and_every_descriptor(network_camera, w
     feed.close()
     wait_for(lambda: not feed.is_alive(), seconds=4)
     assert not grabbers()
-    assert psutil.Process().num_fds() <= descriptors
+    seen.clear()  # a frame that is kept keeps its shared memory
+    assert psutil.Process().num_fds() <= descriptors + 2
 
 
 def test_a_reader_that_is_stuck_does_not_outlive_a_killed_parent(network_camera):

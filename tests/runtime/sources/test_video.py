@@ -134,7 +134,7 @@ def test_a_feed_loops_at_the_videos_own_rate_and_counts_what_was_not_taken(clip,
     feed.close()
     assert [(frame.number, read_number(frame.image)) for frame in seen[:35]] == [(n % 30, n % 30) for n in range(35)]
     assert seen[34].captured - started >= 34 / 30
-    assert feed.status()[2:] == (len(seen), len(seen) - 1, 0)
+    assert feed.status()[2:5] == (len(seen), len(seen) - 1, 0)
     assert (feed.take(), feed.take(), feed.peek(), feed.is_alive()) == (seen[-1], None, seen[-1], False)
 
 
