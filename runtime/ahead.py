@@ -61,7 +61,7 @@ class SharedGenerator(Generator[T, None, None]):
         with self._running:
             return self._generator.send(value)
 
-    def throw(self, *error: Any) -> T:  # type: ignore[override]
+    def throw(self, *error: Any) -> T:
         with self._running:
             return self._generator.throw(*error)
 

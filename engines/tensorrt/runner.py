@@ -96,9 +96,9 @@ class Runner:
             found = unpack_candidates(self._read_candidates(buffers))
             outputs = Candidates(found, *facts, (time.perf_counter() - started) * 1e3)
         else:
-            outputs = dense = Dense(*self._read_outputs(buffers), *facts)
-            if conf is not None:
-                outputs = dense.candidates(conf)
+            boxes, scores = self._read_outputs(buffers)
+            dense = Dense(boxes, scores, *facts)
+            outputs = dense if conf is None else dense.candidates(conf)
         self._free.append(self._busy.popleft().buffers)
         return outputs
 

@@ -44,8 +44,9 @@ class PictureCheck:
 
     def _is_repeat(self, pixels: Pixels) -> bool:
         previous, plane = self._previous, pixels.planes[0]
-        is_comparable = self._can_freeze and previous is not None and previous.shape == plane.shape
-        return is_comparable and cv2.norm(plane, previous, cv2.NORM_INF) == 0
+        if not self._can_freeze or previous is None or previous.shape != plane.shape:
+            return False
+        return cv2.norm(plane, previous, cv2.NORM_INF) == 0
 
 
 def is_plain_green(pixels: Pixels) -> bool:

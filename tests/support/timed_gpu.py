@@ -1,4 +1,4 @@
-"""The real GPU worker thread, over a device that takes a set time off the CPU and gives outputs prepared before."""
+"""The real GPU worker, over a device that takes a set time off the CPU and gives outputs prepared before."""
 
 import time
 from collections import deque
@@ -6,63 +6,68 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from fruitjet.core.letterbox import Letterbox, Shape, shape_of
-from fruitjet.engines.base import Dense, Engine, EngineInfo
+from fruitjet.core.letterbox import Letterbox
+from fruitjet.core.nms import candidates
+from fruitjet.core.pixels import Shape
+from fruitjet.engines.base import Candidates, Dense, EngineInfo
 from tests.support.gpu import stand_in
 
 SHAPE = Shape(384, 640)
 
 
 class _TimedRunner:
-    """Copies what the real runner copies: the frame in, and the outputs out."""
+    """Does what the real runner does on the CPU: it copies the frame in, and copies and unpacks the outputs."""
 
     def __init__(self, milliseconds, outputs_for):
-        self._milliseconds, self._outputs_for = milliseconds, outputs_for
+        from fruitjet.engines.tensorrt.kernel import unpack_candidates
+
+        self._milliseconds, self._outputs_for, self._unpack = milliseconds, outputs_for, unpack_candidates
         self._busy, self._free_at = deque(), 0
         self._upload = np.empty(1920 * 1200 * 3, np.uint8)
+        self._kept = {}
 
-    def launch(self, image):
+    def launch(self, pixels, conf):
         started = time.perf_counter()
-        np.copyto(self._upload[: image.size].reshape(image.shape), image)
+        pixels.pack(self._upload)
         now = time.perf_counter()
         self._free_at = max(self._free_at, now) + self._milliseconds / 1e3
-        self._busy.append((self._free_at, image, (now - started) * 1e3))
-
-    def is_ready(self):
-        return self._busy[0][0] <= time.perf_counter()
+        self._busy.append((self._free_at, pixels, conf, (now - started) * 1e3))
 
     def collect(self):
-        done_at, image, preprocess_ms = self._busy.popleft()
+        done_at, pixels, conf, preprocess_ms = self._busy.popleft()
         time.sleep(max(0, done_at - time.perf_counter()))
-        boxes, scores = map(np.copy, self._outputs_for(image))
-        return Dense(boxes, scores, Letterbox.fit(shape_of(image), SHAPE), preprocess_ms, self._milliseconds)
+        boxes, scores = self._outputs_for(pixels.planes[0])
+        facts = Letterbox.fit(pixels.shape, SHAPE), preprocess_ms, self._milliseconds
+        if conf is None:
+            return Dense(boxes.copy(), scores.copy(), *facts)
+        return Candidates(self._unpack(self._kept_by_gpu(boxes, scores, conf).copy()), *facts, 0)
 
     def close(self):
         pass
 
-
-class _TimedEngine(Engine):
-    lanes, depth = 1, 2
-    info = EngineInfo("tensorrt", "a timed stand-in", "fp16", SHAPE)
-
-    def __init__(self, worker):
-        self._worker = worker
-
-    def submit(self, image, finish):
-        return self._worker.submit(image, finish)
-
-    def close(self):
-        self._worker.close()
+    def _kept_by_gpu(self, boxes, scores, conf):
+        """The second kernel's output. That is the GPU's work, so it is done only once for each prepared frame."""
+        if (id(scores), conf) not in self._kept:
+            found = candidates(boxes, scores, conf)
+            words = np.column_stack([found.boxes, found.scores]).view(np.int32)
+            words = np.column_stack([words, found.class_ids, np.arange(len(found))]).astype(np.int32)
+            self._kept[id(scores), conf] = np.vstack([np.zeros((1, 7), np.int32), np.random.permutation(words)]), scores
+        return self._kept[id(scores), conf][0]
 
 
 @contextmanager
 def timed_engine(folder, milliseconds, outputs_for):
-    """`outputs_for(image)` gives boxes [N, 4] and scores [N, C], for an input of SHAPE."""
+    """`outputs_for(plane)` gives boxes [N, 4] and scores [N, C] for an input of SHAPE, from a frame's first plane."""
     with stand_in(folder):
         from fruitjet.engines.tensorrt.device import find_gpu
+        from fruitjet.engines.tensorrt.engine import TensorRTEngine
         from fruitjet.engines.tensorrt.worker import Worker
 
-        find_gpu()
+        class TimedEngine(TensorRTEngine):
+            def __init__(self):
+                self.info = EngineInfo("tensorrt", "a timed stand-in", "fp16", SHAPE)
+                self._worker = Worker(lambda: _TimedRunner(milliseconds, outputs_for))
 
-        with _TimedEngine(Worker(lambda: _TimedRunner(milliseconds, outputs_for))) as engine:
+        find_gpu()
+        with TimedEngine() as engine:
             yield engine
