@@ -90,7 +90,7 @@ class Source(ABC):
 
     @abstractmethod
     def frames(self) -> Frames:
-        """Every frame, in order, decoded ahead of the caller. Closing the generator releases the source."""
+        """Every frame, in order. Closing the generator releases the source."""
 
     @abstractmethod
     def live(self, stop: threading.Event) -> Arrivals:
