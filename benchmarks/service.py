@@ -1,10 +1,12 @@
-"""The live service under viewers and a flood, on loopback: python -m benchmarks.service MODEL
+"""The live service under viewers, a weak link and uploads: python -m benchmarks.service MODEL [PART...]
 
-One clip runs at a camera's rate. The other outruns the model, so every cost shows. The clients share the machine.
+The source is a 720p clip at a camera's rate. The clients share the machine, on loopback.
 """
 
+import io
 import json
 import os
+import shutil
 import socket
 import statistics
 import tempfile
@@ -12,15 +14,22 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from http.client import HTTPConnection
+from itertools import pairwise
 from pathlib import Path
 
 import click
 import requests
+from PIL import Image
 
 from benchmarks.clips import PHOTOS, write_clip
 from fruitjet.core.images import list_images
+from fruitjet.runtime.service.guard import MAX_PICTURE_BYTES
+from fruitjet.runtime.service.uploads import MAX_UPLOADS
+from tests.support import browser
 from tests.support.service import Served
 
 Client = Callable[[threading.Event], None]
@@ -60,14 +69,20 @@ def stream_viewer(port: int, stalled: bool, source: int = 0) -> Client:
     return watch
 
 
-def page_viewer(port: int) -> Client:
+def page_viewer(port: int, side: int) -> Client:
+    """Makes the page's requests. Ten browsers would take the cores that are being measured."""
+
     def watch(stop: threading.Event) -> None:
         with closing(HTTPConnection("127.0.0.1", port)) as connection:
-            after = "0"
+            after, overview_due = "0", 0.0
             while not stop.is_set():
-                connection.request("GET", f"/api/frame?after={after}")
+                path = f"/api/frame?after={after}&side={side}"
+                if time.monotonic() > overview_due:
+                    path, overview_due = "/api/overview", time.monotonic() + 0.8
+                connection.request("GET", path, headers={"Accept-Encoding": "gzip"})
                 reply = connection.getresponse()
                 reply.read()
+                assert reply.status in (200, 204)
                 after = reply.getheader("X-Sequence", after)
 
     return watch
@@ -97,7 +112,7 @@ def print_cost(served: Served, title: str, clients: list[Client], seconds: float
 def print_frame_age(model: Path, clip: Path, seconds: float) -> None:
     """A larger input makes the model slow. Ages run to the event's arrival, which is later than publication."""
     with Served(model, clip, "--size", 1280) as served, served.get("/api/events", stream=True) as events:
-        ages, until = [], time.time() + seconds
+        ages, until = [], time.time() + 5 * seconds
         for line in events.iter_lines(chunk_size=None):
             if line.startswith(b"data:"):
                 ages.append(1e3 * (time.time() - json.loads(line[5:])["captured_at"]))
@@ -112,29 +127,82 @@ def print_frame_age(model: Path, clip: Path, seconds: float) -> None:
     print(f"p99 {statistics.quantiles(ages, n=100)[98]:.0f} ms")
 
 
+def print_viewers(model: Path, clip: Path, seconds: float) -> None:
+    with Served(model, clip) as served:
+        streams = [stream_viewer(served.port, stalled=index == 0) for index in range(10)]
+        print_cost(served, "Ten streams, one stalled", streams, seconds, 3)
+        pages = [page_viewer(served.port, side) for side in (640, 1280) * 5]
+        print_cost(served, "Ten pages", pages, seconds, 3)
+
+
+def print_flood(model: Path, clip: Path, seconds: float) -> None:
+    with Served(model, clip) as served:
+        statuses: Counter[int] = Counter()
+        print_cost(served, "Flood", [uploader(served.url, statuses) for _ in range(16)], seconds, 1)
+        started = time.monotonic()
+        served.stop()
+        print(f"Flood's replies: {dict(statuses)}\nSIGTERM to exit: {time.monotonic() - started:.2f} s")
+
+
+def print_weak_link(model: Path, clip: Path, seconds: float) -> None:
+    """The real page in Chromium, on a link that falls to 100 kbit/s and 200 ms while large pictures are coming."""
+    with Served(model, clip) as served, browser.chromium(shutil.which("chromium")) as chromium:
+        page = chromium.new_page(**browser.PHONE, device_scale_factor=2)
+        browser.visit(page, served)
+        page.wait_for_timeout(2000)
+        browser.throttle(page, 100, 200)
+        settled = time.time() + 4
+        page.wait_for_timeout(1000 * (4 + 5 * seconds))
+        pictures = [picture for picture in page.evaluate("pictures") if picture["shown"] > settled]
+    oldest = max(later["shown"] - earlier["captured"] for earlier, later in pairwise(pictures))
+    print(f"Weak link: {len(pictures) / (5 * seconds):.2f} pictures a second, never over {oldest:.2f} s old")
+
+
+def print_upload_memory(model: Path, clip: Path, seconds: float) -> None:
+    """The costliest pictures that fit the limits, each sent by as many clients as may wait at once."""
+    ramp = Image.linear_gradient("L").resize((8160, 6120))
+    turned = Image.Exif()
+    turned[274] = 6
+    kinds = {
+        "RGBA PNG": ("RGBA", "PNG", {"compress_level": 1}),
+        "turned JPEG": ("RGB", "JPEG", {"exif": turned}),
+        "progressive JPEG": ("RGB", "JPEG", {"progressive": True, "subsampling": 0}),
+        "CMYK JPEG": ("CMYK", "JPEG", {}),
+        "RGBA TIFF": ("RGBA", "TIFF", {"compression": "tiff_lzw"}),
+        "WebP": ("RGB", "WEBP", {"method": 0}),
+    }
+    with Served(model, clip) as served, ThreadPoolExecutor(MAX_UPLOADS) as clients:
+        for name, (mode, kind, options) in kinds.items():
+            body = io.BytesIO()
+            ramp.convert(mode).save(body, kind, **options)
+            bodies = [body.getvalue().ljust(MAX_PICTURE_BYTES, b"\0"), body.getvalue()] * (MAX_UPLOADS // 2)
+            statuses = [
+                reply.status_code for reply in clients.map(partial(requests.post, f"{served.url}/api/detect"), bodies)
+            ]
+            peak = Path(f"/proc/{served.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+            print(f"50-megapixel {name}: {statuses}, peak so far {int(peak) * 1024 / 1e6:.0f} MB")
+
+
+PARTS = {
+    "viewers": print_viewers,
+    "link": print_weak_link,
+    "memory": print_upload_memory,
+    "flood": print_flood,
+    "age": print_frame_age,
+}
+
+
 @click.command()
 @click.argument("model", type=click.Path(exists=True, path_type=Path))
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--seconds", default=4.0)
-@click.option("--rounds", default=3)
-@click.option("--clip-fps", default=100)
-def main(model: Path, seconds: float, rounds: int, clip_fps: int) -> None:
+@click.option("--clip-fps", default=30, help="Give a rate that outruns the model, and every cost shows.")
+def main(model: Path, parts: tuple[str, ...], seconds: float, clip_fps: int) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         os.environ["XDG_STATE_HOME"] = temporary
-        camera_clip = write_clip(Path(temporary, "camera.mp4"), 300)
-        for clip in (camera_clip, write_clip(Path(temporary, "fast.mp4"), 300, clip_fps)):
-            with Served(model, clip) as served:
-                print(clip.name)
-                stalled = stream_viewer(served.port, stalled=True)
-                streams = [stalled, *(stream_viewer(served.port, stalled=False) for _ in range(9))]
-                print_cost(served, "  Ten streams, one stalled", streams, seconds, rounds)
-                if clip is not camera_clip:
-                    print_cost(served, "  Ten pages", [page_viewer(served.port) for _ in range(10)], seconds, rounds)
-                statuses: Counter[int] = Counter()
-                print_cost(served, "  Flood", [uploader(served.url, statuses) for _ in range(16)], seconds, 1)
-                started = time.monotonic()
-                served.stop()
-                print(f"  Flood's replies: {dict(statuses)}\n  SIGTERM to exit: {time.monotonic() - started:.2f} s")
-        print_frame_age(model, camera_clip, 5 * seconds)
+        clip = write_clip(Path(temporary, "camera.mp4"), 300, clip_fps)
+        for part in parts or PARTS:
+            PARTS[part](model, clip, seconds)
 
 
 if __name__ == "__main__":

@@ -21,8 +21,8 @@ MAX_OTHER_BYTES = 64 * 2**10
 _BODY_WITHIN_S = 30
 _OPEN_IT_UP = "To reach it from another device, start it with `--host 0.0.0.0`."
 _GET_THE_ADDRESS = (
-    "Scan the board's QR code, or ask whoever set it up for the whole address. "
-    "To print both, run `fruitjet address` on the board."
+    "Ask whoever set up the board for its whole address, or scan its QR code. "
+    "To show both, run `fruitjet address` on the board."
 )
 _HOST = re.compile(r"(?:\[(?P<ipv6>[^]]+)\]|(?P<name>[^:]+))(?::\d+)?")
 _SAFE_HEADERS = [

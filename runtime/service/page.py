@@ -9,11 +9,11 @@ from pathlib import Path
 from starlette.responses import HTMLResponse
 
 _FOLDER = Path(__file__).parent / "static"
-_SCRIPTS = ("api.js", "video.js", "readings.js", "controls.js")
+_SCRIPTS = ("dom", "api", "cameras", "pictures", "drawing", "readings", "settings", "rows", "recordings", "main")
 
 
 def page() -> HTMLResponse:
-    return _document(_read("page.html"), "\n".join(map(_read, _SCRIPTS)))
+    return _document(_read("page.html"), "\n".join(_read(f"{name}.js") for name in _SCRIPTS))
 
 
 def refusal_page(status: int, cause: str, remedy: str) -> HTMLResponse:

@@ -3,7 +3,7 @@
 import asyncio
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any, Dict
+from typing import Any, Dict
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -16,6 +16,7 @@ from fruitjet.runtime.service.slots import Slots
 
 MAX_UPLOADS = 4
 MAX_PIXELS = 51_000_000  # a 50-megapixel phone photo
+_DECODING_BYTES = 310_000_000  # enough for such a photo when it has to be turned upright
 _IN_MEMORY_BYTES = 4 * 2**20  # a larger body waits in a temporary file
 
 
@@ -41,6 +42,5 @@ class Uploads:
                 raise UnavailableError(f"Cannot hold the picture in a temporary file: {error.strerror}.") from error
             return await asyncio.wrap_future(self._worker.submit(self._detect, body))
 
-    def _detect(self, body: IO[bytes]) -> Dict[str, Any]:
-        body.seek(0)
-        return self._pipeline.detect(Frame(decode_image(body.read(), MAX_PIXELS), "upload")).to_json()
+    def _detect(self, body: Any) -> Dict[str, Any]:
+        return self._pipeline.detect(Frame(decode_image(body, MAX_PIXELS, _DECODING_BYTES), "upload")).to_json()

@@ -31,7 +31,7 @@ def fresh(channel: Channel) -> Published:
 
 
 class Viewers:
-    def __init__(self, pipeline: Pipeline, style: Style = Style()) -> None:  # noqa: B008
+    def __init__(self, pipeline: Pipeline, style: Style) -> None:
         self._streams = Slots(MAX_VIEWERS, "viewers")
         self._pictures = Slots(MAX_VIEWERS, "viewers")  # apart, so that streams left open cannot freeze the page
         self._budget = CpuBudget()
@@ -52,7 +52,7 @@ class Viewers:
             _, _, picture = await self._encode(channel, self._annotated.snapshot)
         return Response(picture, media_type="image/jpeg")
 
-    async def frame(self, channel: Channel, after: int, side: int = 960) -> Response:
+    async def frame(self, channel: Channel, after: int, side: int) -> Response:
         asked = time.monotonic()
         with self._pictures:
             await asyncio.sleep(self._budget.delay())
@@ -72,10 +72,6 @@ class Viewers:
     def events(self, channel: Channel) -> Response:
         parts = self._follow(channel, encodings.event, b"retry: 1000\n\n", idle=b": waiting\n\n")
         return _Stream(parts, "text/event-stream", self._streams)
-
-    pictures = stream
-    encoded = property(lambda self: self._pictures_encoded)
-    slots = property(lambda self: self._streams)
 
     async def _follow(self, channel: Channel, encode: Encode, opening: bytes, idle: bytes) -> AsyncIterator[bytes]:
         yield opening
@@ -130,7 +126,3 @@ class _Stream(StreamingResponse):
 def _wake(waiting: Set[asyncio.Future]) -> None:
     while waiting:
         waiting.pop().set_result(None)
-
-
-def result_json(result: Result) -> object:
-    return result if isinstance(result, dict) else result.to_json()

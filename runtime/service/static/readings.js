@@ -1,79 +1,85 @@
-// The state, the charts and the tables of readings.
+// The chosen camera's counts and speed, and the board's readings.
 
-const CHART_POINTS = 120;
-const history = { fps: [], gpu: [] };
+const CHART_POINTS = 50;
+const FEW_CLASSES = 6;
 
-function figure(value, unit, digits = 0) {
-  return value === null ? "n/a" : `${value.toFixed(digits)}${unit}`;
+/** The classes that are shown. Of a long list, only those that have been seen, most first. */
+function shownCounts({ counts, hidden }) {
+  const shown = Object.entries(counts).filter(([name]) => !hidden.map(classKey).includes(classKey(name)));
+  return shown.length > FEW_CLASSES ? shown.filter(([, count]) => count).sort((a, b) => b[1] - a[1]) : shown;
 }
 
-function showState(label, problem) {
-  document.body.classList.toggle("live", !problem);
-  byId("state").textContent = label;
-  byId("problem").hidden = !problem;
-  if (byId("problem").textContent !== problem) byId("problem").textContent = problem;
+/** Photos are not tracked, so they have no rows: their counts are those of the picture on screen. */
+function tallyOf({ stats, picture }) {
+  if (stats.source.counted) return { title: stats.row?.name ?? "Total", counts: shownCounts(stats), total: stats.total };
+  const labels = picture?.result.detections.map((detection) => detection.label) ?? [];
+  const counts = [...new Set(labels)].sort().map((name) => [name, labels.filter((label) => label === name).length]);
+  return { title: "This photo", counts, total: labels.length };
 }
 
-/** A missing reading leaves a gap; it is never drawn as zero. */
-function chart(name, value, text, ceiling) {
-  const values = (history[name] = [...history[name], value].slice(-CHART_POINTS));
-  const top = ceiling || 1.25 * Math.max(1, ...values);
-  const runs = [[]];
-  values.forEach((reading, index) => {
-    const x = (100 * (index + CHART_POINTS - values.length)) / (CHART_POINTS - 1);
-    if (reading === null) runs.push([]);
-    else runs[runs.length - 1].push([x, 100 - (97 * reading) / top]);
-  });
-  const drawn = runs.filter((run) => run.length);
-  const [area, line] = byId(`${name}-chart`).children;
-  area.setAttribute("d", drawn.map((run) => `M${run.join("L")}V100H${run[0][0]}Z`).join(""));
-  line.setAttribute("d", drawn.map((run) => `M${run.join("L")}`).join(""));
-  byId(name).textContent = text;
+function showCounts() {
+  const { title, counts, total } = tallyOf(chosen);
+  setText(byId("row"), title);
+  setText(byId("total"), number(total));
+  fill("counts", counts.map(([name, count]) => [name, count, colourOf(name)]), ([name, count, colour]) =>
+    element("li", {}, swatch(colour), element("bdi", {}, name), element("b", {}, number(count))));
 }
 
-function showCharts(fps, gpuLoad) {
-  chart("fps", fps, figure(fps, "", 1));
-  chart("gpu", gpuLoad, figure(gpuLoad, "%"), 100);
-}
+const figure = (value, unit, digits = 0) => (value === null || value === undefined ? null : `${value.toFixed(digits)}${unit}`);
 
-function table(id, rows) {
-  byId(id).replaceChildren(...Object.entries(rows).flatMap(([name, text]) => [element("dt", name), element("dd", text)]));
-}
-
-function showStats(stats) {
-  const { gpu, cpu, power, memory, stages_ms: stages } = stats;
-  const trouble = stats.model === null ? "Starting" : "No picture";
-  showState(stats.problem ? trouble : "Live", stats.problem || "");
-  document.body.classList.toggle("photos", ["photo", "folder"].includes(stats.source.kind)); // these are not counted
-  showCharts(stats.fps, gpu.load_percent);
-  const engine = [stats.model, stats.backend?.toUpperCase(), stats.precision?.toUpperCase(), stats.shape?.join("×")];
-  byId("engine").textContent = [...engine, stats.source.name].filter(Boolean).join(" · ");
-  const advice = [...stats.advice, stats.recording_problem].filter(Boolean);
-  if (byId("advice").textContent !== advice.join("")) {
-    byId("advice").replaceChildren(...advice.map((text) => element("li", text)));
+function extendHistories() {
+  for (const { history, stats } of cameras) {
+    history.push(offline ? { fps: null, gpu: null } : { fps: stats.fps, gpu: stats.gpu.load_percent });
+    if (history.length > CHART_POINTS) history.shift();
   }
-  table("stages", {
+}
+
+function showChart(name, unit, digits, ceiling) {
+  const values = chosen.history.map((readings) => readings[name]);
+  const top = ceiling ?? Math.max(1, ...values);
+  const bars = values.map((value, index) => `M${index + CHART_POINTS - values.length} 100v${(-100 * value) / top}`);
+  byId(`${name}-chart`).firstChild.setAttribute("d", bars.join(""));
+  setText(byId(name), figure(values[values.length - 1], unit, digits) ?? "–");
+}
+
+function showSpeed() {
+  showChart("fps", "", 1);
+  showChart("gpu", "%", 0, 100);
+  byId("gpu").parentElement.hidden = chosen.stats.gpu.load_percent === null;
+}
+
+function readingsOf({ gpu, cpu, power, memory, disk, gps, stages_ms: stages, ...stats }) {
+  return {
+    Name: stats.board,
+    Model: stats.model,
+    Engine: stats.model && `${stats.backend} ${stats.precision}`.toUpperCase().replace("TENSORRT", "TensorRT"),
+    "Input size": stats.shape?.join("×"),
+    GPS: gps && (gps.fix ? "Has a fix" : "No fix"),
+    "GPU temperature": figure(gpu.temperature_c, " °C"),
+    "CPU temperature": figure(cpu.temperature_c, " °C"),
+    "GPU clock": figure(gpu.clock_mhz, " MHz"),
+    "CPU load": figure(cpu.load_percent, "%"),
+    Power: figure(power.watts, " W", 1),
+    "Power mode": power.mode,
+    "Memory in use": figure(memory.used_mb && memory.used_mb / 1024, " GB", 1),
+    "Disk free": figure(disk.free_mb && disk.free_mb / 1024, " GB", 1),
+    Camera: chosen.name,
     Letterbox: figure(stages.preprocess, " ms", 1),
     Inference: figure(stages.inference, " ms", 1),
     NMS: figure(stages.postprocess, " ms", 1),
     Tracking: figure(stages.tracking, " ms", 1),
     "Capture to result": figure(stats.frame_age_ms, " ms"),
-    "Frames dropped": stats.dropped,
-  });
-  table("readings", {
-    "GPU heat": figure(gpu.temperature_c, " °C"),
-    "CPU heat": figure(cpu.temperature_c, " °C"),
-    "GPU clock": figure(gpu.clock_mhz, " MHz"),
-    "CPU load": figure(cpu.load_percent, "%"),
-    Power: figure(power.watts, " W", 1),
-    "Power mode": power.mode ?? "n/a",
-    Memory: figure(memory.used_mb, " MB"),
-  });
+    "Frames dropped": number(stats.dropped),
+  };
 }
 
-function showLostConnection(error) {
-  showState("Offline", `${explain(error)} Trying again…`);
-  showCharts(null, null);
-  table("stages", {});
-  table("readings", {});
+/** Nothing that the board said stays up once it cannot be reached. */
+function showBoard() {
+  const { stats } = chosen;
+  const readings = Object.entries(offline ? { Connection: "None" } : readingsOf(stats)).filter(([, text]) => text);
+  fill("readings", readings, ([name, text]) => element("div", {}, element("dt", {}, name), element("dd", {}, text)));
+  for (const id of ["advice", "warnings"]) fill(id, offline ? [] : stats[id], (text) => element("li", {}, withoutCommands(text)));
+  byId("has-advice").hidden = !byId("advice").children.length;
+  byId("loading").hidden = Boolean(offline) || !stats.loading;
+  byId("recording").hidden = Boolean(offline || stats.recording_problem) || !stats.recording;
 }

@@ -47,6 +47,8 @@ def test_off_loopback_everything_but_health_needs_the_token_which_is_kept(blob_m
             }
             assert {route: status for route, status in statuses.items() if status != 401} == {("get", "/health"): 200}
         assert requests.get(f"{served.url}/?token={served.token}").ok
+        for query, cause in (("", "missing"), ("?token=old", "wrong")):
+            assert cause in requests.get(f"{served.url}/{query}").json()["detail"]
         again = fruitjet("address").stdout
         assert again in served.log
         assert f"Open {read_qr_code(again)}\n" in again

@@ -1,0 +1,62 @@
+// Fetching pictures at a size that suits the link. The next is asked for only once one has come, so none queue up.
+
+const SIDES = [160, 240, 320, 480, 640, 960, 1280]; // each takes about twice the bytes of the one before
+const SMALL = SIDES.indexOf(320);
+let level = SMALL - 1;
+let pictureRequest = null;
+
+/** Gives the seconds that the picture spent on the link, and the part of them that its size caused. */
+async function fetchPicture(camera, side, after, options) {
+  const asked = now();
+  const read = async (reply) => ({ answered: now(), reply, form: reply.status === 200 && (await reply.formData()) });
+  const { answered, reply, form } = await call(`api/frame?source=${camera.index}&after=${after}&side=${side}`, { ...options, read });
+  if (!form) return null;
+  const [sequence, age, waited] = ["X-Sequence", "X-Age", "X-Waited"].map((name) => Number(reply.headers.get(name)));
+  const times = { total: now() - asked - waited, transfer: now() - answered };
+  const bitmap = await createImageBitmap(form.get("picture"));
+  // The picture is taken to have left the board as early as it could have, so its age is never understated.
+  const picture = { bitmap, sequence, captured: asked + waited - age, result: JSON.parse(form.get("result")) };
+  setPicture(camera, document.hidden ? null : picture);
+  return times;
+}
+
+function setPicture(camera, picture) {
+  camera.picture?.bitmap.close();
+  Object.assign(camera, { picture, refusal: "" });
+  drawPicture(camera);
+  showStates();
+}
+
+/** Small pictures only have to come in time. Larger ones must also keep the motion smooth. */
+function adapt({ total, transfer }) {
+  const { clientWidth, clientHeight } = byId("view");
+  const isSharpEnough = 1.2 * SIDES[level] >= Math.max(clientWidth, clientHeight) * Math.min(devicePixelRatio, 2);
+  if (total > 0.8 || (level > SMALL && transfer > 0.25)) level = Math.max(0, level - 1);
+  else if (total < 0.5 && (level < SMALL || transfer < 0.06) && !isSharpEnough) level = Math.min(level + 1, SIDES.length - 1);
+}
+
+async function followChosenCamera() {
+  const camera = chosen;
+  if (!camera) return sleep(0.05);
+  const request = (pictureRequest = new AbortController());
+  try {
+    const options = { request, seconds: level > 1 ? 2 : 5 };
+    const times = await fetchPicture(camera, SIDES[level], camera.picture?.sequence ?? 0, options);
+    if (times) adapt(times);
+  } catch (error) {
+    if (camera !== chosen) return;
+    camera.refusal = error instanceof Refusal ? explain(error) : "";
+    if (!request.signal.aborted) throw error;
+    level = level > 1 ? 1 : 0;
+  }
+}
+
+/** One at a time, because a browser opens few connections. On a weak link the chosen camera gets most of the time. */
+async function refreshOtherCameras() {
+  for (const camera of cameras) {
+    if (camera === chosen || camera.stats.problem || document.hidden) continue;
+    const isWeak = level < SMALL;
+    const times = await fetchPicture(camera, isWeak ? SIDES[0] : SIDES[1], 0).catch(() => null);
+    if (isWeak && times) await sleep(4 * times.total);
+  }
+}
