@@ -110,7 +110,7 @@ class Service:
         self._record_settings(state.models.settings)
         state.measure_disk()
         if state.gps:
-            state.gps.start()
+            workers.enter_context(state.gps)
         workers.enter_context(state.log)
         workers.callback(state.telemetry.close)
         workers.callback(state.models.close)

@@ -31,16 +31,21 @@ class _Fix(NamedTuple):
 
 
 class Gps:
-    """Follows gpsd on its own thread until the process ends, and connects again whenever it is lost."""
+    """Follows gpsd on its own thread, and connects again whenever it is lost."""
 
     def __init__(self, address: str) -> None:
         """`address` is `gpsd` for this machine's, or else gpsd://HOST:PORT."""
         self._address = _parse(address)
         self._fix: Optional[_Fix] = None
         self._failure: Optional[str] = None
+        self._stop = threading.Event()
 
-    def start(self) -> None:
+    def __enter__(self) -> "Gps":
         threading.Thread(target=self._run, name="fruitjet-gps", daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._stop.set()
 
     def position(self) -> Position:
         fix, now = self._fix, time.monotonic()
@@ -56,7 +61,7 @@ class Gps:
         return {"fix": has_fix, "latitude": latitude, "longitude": longitude, "problem": problem}
 
     def _run(self) -> None:
-        while True:
+        while not self._stop.is_set():
             try:
                 self._follow()
             except OSError as error:
@@ -64,7 +69,7 @@ class Gps:
                 if failure != self._failure:
                     log.warning("%s", failure)
                 self._failure = failure
-            time.sleep(_RETRY_S)
+            self._stop.wait(_RETRY_S)
 
     def _follow(self) -> None:
         with socket.create_connection(self._address, _SILENT_S) as connection, connection.makefile("rb") as lines:
@@ -72,6 +77,8 @@ class Gps:
             connection.sendall(_WATCH)
             try:
                 for line in iter(lambda: lines.readline(_MAX_LINE), b""):
+                    if self._stop.is_set():
+                        return
                     if b'"TPV"' in line:
                         self._fix = _fix_in(line)
             except socket.timeout:  # gpsd says nothing while it has no receiver
@@ -90,7 +97,7 @@ def _parse(address: str) -> Tuple[str, int]:
 
 
 def _fix_in(line: bytes) -> Optional[_Fix]:
-    """A report's mode is 2 or 3 with a fix. Without one, it may still repeat the last position."""
+    """A report's mode is 2 or 3 with a fix."""
     try:
         report = json.loads(line)
         if report["mode"] < 2 or not math.isfinite(report["lat"] + report["lon"]):

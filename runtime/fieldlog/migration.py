@@ -39,8 +39,10 @@ class Migration:
         for name, counts in self._counts.items():
             new = Counter(counts) - Counter(taken.get(name, {}))
             if new:
-                source = tables.source(_identity(name)) or tables.add_source(_identity(name))
-                row = tables.open_row(source.id) or tables.add_row("Row 1", socket.gethostname(), name, source.id)
+                identity = _identity(name)  # a camera replaces it with its own, so the id is noted too
+                source_id = tables.note(identity) or tables.add_source(identity).id
+                tables.set_note(identity, source_id)
+                row = tables.open_row(source_id) or tables.add_row("Row 1", socket.gethostname(), name, source_id)
                 tables.add_counts(row.id, {storable(label): count for label, count in new.items()})
         tables.set_note(_NOTE, self._counts)
 
