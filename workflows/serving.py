@@ -158,7 +158,7 @@ def _kept_settings(
     service = config.config.resolve() if config.config else sorted(source.identity(b"") for source in sources)
     names = {name: model.card.names for name, model in models.items()}
     configured = Settings.configured(names, config.conf, config.iou, config.classes)
-    given = {"model": models[configured.model].hash, "hidden": list(config.classes)}
+    given = {"model": models[configured.model].hash, "hidden": config.classes}
     return KeptSettings(field_log, str(service), configured, given)
 
 

@@ -35,14 +35,14 @@ class Migration:
         return bool(self._counts) and self._counts != self._taken
 
     def apply(self, tables: Tables) -> None:
-        taken = tables.note(_NOTE) or self._taken
+        taken, board = tables.note(_NOTE) or self._taken, socket.gethostname()
         for name, counts in self._counts.items():
             new = Counter(counts) - Counter(taken.get(name, {}))
             if new:
                 identity = _identity(name)  # a camera replaces it with its own, so the id is noted too
                 source_id = tables.note(identity) or tables.add_source(identity).id
                 tables.set_note(identity, source_id)
-                row = tables.open_row(source_id) or tables.add_row("Row 1", socket.gethostname(), name, source_id)
+                row = tables.open_row(source_id) or tables.add_row("Row 1", board, storable(name), source_id)
                 tables.add_counts(row.id, {storable(label): count for label, count in new.items()})
         tables.set_note(_NOTE, self._counts)
 

@@ -6,7 +6,7 @@ from typing import Any, Callable, Dict, List, Optional
 
 from fruitjet.runtime.fieldlog.counting import Counting
 from fruitjet.runtime.fieldlog.database import Database, LogError, LogFile
-from fruitjet.runtime.fieldlog.records import Event, Row, timestamp
+from fruitjet.runtime.fieldlog.records import Event, Row, storable, timestamp
 from fruitjet.runtime.fieldlog.tables import SavedSource, Tables
 from fruitjet.runtime.sources import Source
 
@@ -21,11 +21,11 @@ log = logging.getLogger(__name__)
 class SourceLog:
     def __init__(self, source: Source, database: Database, board: str, counting: Counting, former: str) -> None:
         """`former` is the identity under which counts from an older fruitjet wait for this source."""
-        self.name = source.name
+        self.name = storable(source.name)
         self.database = database
         self.counting = counting
         self.settings: Dict[str, Any] = {}  # those in force
-        self._source, self._board, self._former = source, board, former
+        self._source, self._board, self._former = source, storable(board), former
         self._identity: Optional[str] = None
         self._first_event = 0  # this run's events come after it
         self._bookmarks: Dict[str, int] = {}
@@ -94,7 +94,7 @@ class SourceLog:
             tables.add_fruit(row, batch.fruit)
         for track_id, label in batch.reclassified:
             tables.reclassify(row.id, track_id, label)
-        row = (tables.row(row.id) or row).with_settings(self.settings)
+        row = (tables.row(row.id) or row)._replace(board=self._board, source=self.name).with_settings(self.settings)
         tables.update_row(row)
         if next_row is not None:
             row, memory = self._start_next_row(tables, row, next_row), b""

@@ -94,14 +94,13 @@ class Tables:
         return self._value("SELECT count(*) FROM rows WHERE source_id = ?", source_id)
 
     def add_row(self, name: str, board: str, source: str, source_id: int) -> Row:
-        name, board, source = map(storable, (name, board, source))
         values = (self._next_id("rows"), name, board, source, source_id, timestamp(time.time()), None)
         self._run("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, '[]')", values)
         return Row(*values, {}, [])
 
     def update_row(self, row: Row) -> None:
-        values = (row.ended, json.dumps(row.settings), row.id)
-        self._run("UPDATE rows SET ended = ?, settings = ? WHERE id = ?", values)
+        values = (row.board, row.source, row.ended, json.dumps(row.settings), row.id)
+        self._run("UPDATE rows SET board = ?, source = ?, ended = ?, settings = ? WHERE id = ?", values)
 
     def rename_row(self, row_id: int, name: str) -> None:
         self._run("UPDATE rows SET name = ? WHERE id = ?", (name, row_id))

@@ -49,12 +49,14 @@ class Models:
 
     def load(self, opener: Opener) -> None:
         """Builds every engine now, so that none is built while serving, then runs the chosen model."""
-        for name, model in self.known.items():
-            if name != self.settings.model:
-                try:
-                    opener.open(model.path).close()
-                except EngineError as error:
-                    log.warning("It will not be possible to switch to %s. %s", name, error)
+        spares = {name: model for name, model in self.known.items() if name != self.settings.model}
+        if spares:  # first find out whether the GPU works at all
+            opener.open(self.known[self.settings.model].path).close()
+        for name, model in spares.items():
+            try:
+                opener.open(model.path).close()
+            except EngineError as error:
+                log.warning("It will not be possible to switch to %s. %s", name, error)
         self._opener = opener
         self._switch(opener, {})
         self.error = None

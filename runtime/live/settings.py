@@ -1,5 +1,6 @@
 """The settings that can change while the service runs, and how they are kept across restarts."""
 
+import json
 import logging
 from typing import Any, Container, Dict, Mapping, NamedTuple, Sequence, Tuple
 
@@ -44,7 +45,7 @@ class KeptSettings:
     def __init__(self, field_log: FieldLog, service: str, configured: Settings, given: Dict[str, Any]) -> None:
         """`service` tells apart those that share a state folder. `given` stands for some configured values."""
         self._log, self._note, self._configured = field_log, f"settings of {service}", configured
-        self._given = {**configured._asdict(), **given}
+        self._given = _as_saved({**configured._asdict(), **given})
         self._kept: Dict[str, Any] = field_log.recall(self._note) or {}
 
     def restore(self, models: Container[str]) -> Settings:
@@ -59,7 +60,11 @@ class KeptSettings:
 
     def keep(self, settings: Settings) -> None:
         pairs = zip(Settings._fields, self._configured, settings)
-        kept = {key: [self._given[key], value] for key, configured, value in pairs if value != configured}
+        kept = _as_saved({key: [self._given[key], value] for key, configured, value in pairs if value != configured})
         if kept != self._kept:
             self._kept = kept
             self._log.remember(self._note, kept)
+
+
+def _as_saved(values: Dict[str, Any]) -> Dict[str, Any]:
+    return json.loads(json.dumps(values))  # tuples come back as lists

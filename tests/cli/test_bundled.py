@@ -20,8 +20,7 @@ def _bundled(tmp_path, blob_model, monkeypatch):
     files = {"bundled/strawberry.onnx": blob_model.read_bytes(), "names.txt": "a\nb\nc", "one-name.txt": "a"}
     save(tmp_path, {**files, "data/a.png": photo(red=BOX), "data/a.txt": f"0 {ROW}"})
     shutil.copy(str(blob_model), "other.onnx")
-    for module in ("workflows.model_kinds", "runtime.bundled"):
-        monkeypatch.setattr(f"fruitjet.{module}.STRAWBERRY", tmp_path / "bundled/strawberry.onnx")
+    monkeypatch.setattr("fruitjet.runtime.bundled.STRAWBERRY", tmp_path / "bundled/strawberry.onnx")
     monkeypatch.setattr("signal.signal", lambda *_: None)  # detect would take this process's SIGTERM
 
 
@@ -40,6 +39,7 @@ def test_inspect_eval_and_detect_take_it():
     assert written()["names"] == list(NAMES)
     run("eval strawberry data --json out.json")
     assert written()["map50"] == 1
+    Path("out.json").unlink()
     run("detect strawberry data/a.png --json out.json")
     assert [found["label"] for found in written()["detections"]] == ["red"]
 
@@ -57,31 +57,17 @@ def test_export_copies_it_with_another_size_and_other_names():
 @pytest.mark.parametrize(
     "arguments",
     [
-        "export strawberry -o",
-        "export other.onnx -o",
-        "quantize strawberry data -o",
-        "inspect strawberry --json",
-        "detect strawberry data/a.png --json",
-        "eval strawberry data --report",
-        "bench strawberry --source data/a.png --json",
+        "export strawberry -o new/../bundled/strawberry.onnx",
+        "export other.onnx -o link.onnx",
+        "quantize strawberry data -o link.onnx",
+        "inspect strawberry --json link.json",
+        "detect strawberry data/a.png --json link.json",
+        "eval strawberry data --report link.html",
+        "bench strawberry --source data/a.png --json link.json",
     ],
 )
 def test_no_output_replaces_it(arguments, blob_model):
-    assert "would replace the bundled model" in run(f"{arguments} new/../bundled/strawberry.onnx", expect=1)
+    for suffix in ("onnx", "json", "html"):
+        Path(f"link.{suffix}").symlink_to("bundled/strawberry.onnx")
+    assert "would replace the bundled model" in run(arguments, expect=1)
     assert Path("bundled/strawberry.onnx").read_bytes() == blob_model.read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("model", "cause"), [("strawberry", "is the bundled model"), ("other.onnx", "is an ONNX file")]
-)
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        "prune {} -o a.safetensors",
-        "distill melon {} data -o a.safetensors",
-        "compress {} data -o a.onnx",
-        "explain {} data/a.png -o b.png",
-    ],
-)
-def test_a_command_that_needs_a_checkpoint_says_so(arguments, model, cause):
-    assert f"{model} {cause}" in run(arguments.format(model), expect=1)

@@ -20,10 +20,12 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 def test_with_nothing_supplied_it_counts_simulated_fruit():
     with Served(command=DEMO_FOR_SERVE) as served:
-        served.wait(lambda: served.json("/api/counts")["counts"]["ripe"])
-        stats = served.json("/api/stats")
+        served.wait(lambda: served.json("/api/counts")["counts"]["peduncle"])
+        stats, counts = served.json("/api/stats"), served.json("/api/counts")
+        assert served.json("/api/settings")["classes"] == ["ripe", "unripe"]
+    assert counts["total"] == counts["counts"]["ripe"] + counts["counts"]["unripe"]
     assert (stats["model"], stats["source"]["name"]) == ("strawberry", "simulated:0")
-    assert not (state_dir() / "counts.json").exists()
+    assert not (state_dir() / "fieldlog.sqlite").exists()
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,11 @@ class Served:
         assert reply.ok, reply.text
         return reply.json()
 
+    def change(self, **settings):
+        reply = self.request("PATCH", "/api/settings", json=settings)
+        assert reply.ok, reply.text
+        return reply.json()
+
     def labels(self, source=0):
         return [found["label"] for found in self.get(f"/api/detections?source={source}").json().get("detections", ())]
 

@@ -102,6 +102,7 @@ def test_the_released_counts_become_open_rows_that_their_cameras_add_to(tmp_path
             show(log, [0], source=-1)
             assert log.sources[-1].counting.counts() == {"草莓": 1, "ripe": 1}
     assert [(row.ended, sum(row.counts.values())) for row in log.rows()] == [(None, 2)] * 3 + [(None, 1)]
+    assert (log.rows()[2].board, log.rows()[2].source) == ("cart", "left")
     assert (tmp_path / "counts.json").read_bytes() == RELEASED.read_bytes()
 
 

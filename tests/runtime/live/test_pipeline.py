@@ -137,6 +137,14 @@ def test_an_engine_error_is_a_fault(run):
     assert "device lost" in wait_for(pipeline.fault)
 
 
+def test_tiles_fill_a_cpu_with_one_frame_and_a_gpu_gets_the_next_during_the_last_tile():
+    cpu, gpu = Pacer(engine("cpu", 4)), Pacer(engine("tensorrt", 1))
+    cpu.inferences = gpu.inferences = 5
+    gpu.began(10.0, TIMES)
+    assert cpu.delay(running=1, now=10.0) == math.inf
+    assert 0.08 < gpu.delay(running=1, now=10.0) < 0.1
+
+
 def test_a_gpu_gets_its_next_frame_shortly_before_it_is_free():
     pacer = Pacer(engine("tensorrt", 1))
     pacer.began(10.0, TIMES)

@@ -32,6 +32,7 @@ def _running(blob_model, other_model, clips):
 def served(_running):
     """Shared by a module's tests, and put back to its first settings after each."""
     yield _running
-    first = {"model": "blobs", "conf": 0.25, "iou": 0.45, "classes": [0, 1, 2]}
-    assert _running.request("PATCH", "/api/settings", json=first).ok
+    if _running.json("/api/settings")["model"] == "other":
+        _running.change(classes=[0, 1, 2])
+    _running.change(model="blobs", conf=0.25, iou=0.45, classes=[0, 1, 2])
     _running.wait(lambda: _running.labels() == ["red", "blue"] and _running.json("/api/stats")["viewers"] == 0)

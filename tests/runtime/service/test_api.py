@@ -1,4 +1,7 @@
+import csv
+import hashlib
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -17,6 +20,7 @@ from fruitjet.runtime.service import schemas
 from fruitjet.runtime.service.uploads import MAX_UPLOADS
 from fruitjet.runtime.service.viewers import MAX_VIEWERS
 from tests.support.blobs import picture
+from tests.support.commands import fruitjet
 from tests.support.service import BOXES, OTHER_NAMES
 
 
@@ -54,6 +58,15 @@ def test_stats_name_the_back_end_and_never_invent_a_reading(served):
     assert stats["stages_ms"]["inference"] > 0
     if stats["backend"] == "cpu":
         assert (stats["precision"], stats["gpu"]["load_percent"]) == ("fp32", None)
+
+
+def test_stats_and_metrics_say_which_model_and_version_run_on_which_board(served, blob_model):
+    stats, metrics = served.json("/api/stats"), served.get("/metrics").text
+    assert stats["model_hash"] == hashlib.sha256(blob_model.read_bytes()).hexdigest()[:20]
+    assert stats["version"] == fruitjet("--version").stdout.split()[-1]
+    assert stats["disk"]["free_mb"] == pytest.approx(shutil.disk_usage(str(blob_model)).free / 2**20, abs=2000)
+    assert f'fruitjet_build_info{{board="{socket.gethostname()}",version="{stats["version"]}"}} 1' in metrics
+    assert f'model_hash="{stats["model_hash"]}"' in metrics
 
 
 def test_snapshot_is_annotated(served):
@@ -164,6 +177,10 @@ def test_settings_take_effect(served, change, labels):
     [
         ('{"conf": 25}', "conf"),
         ('{"conf": NaN}', "conf"),
+        ('{"conf": true}', "conf"),
+        ('{"iou": "0.5"}', "iou"),
+        ('{"classes": [true]}', "classes"),
+        ('{"hide": [3]}', "no class '3'"),
         ('{"confidence": 0.5}', "confidence"),
         ('{"conf": 0.5, "classes": ["pear"]}', "no class 'pear'"),
         ('{"model": "other", "classes": ["red"]}', "no class 'red'"),
@@ -175,6 +192,18 @@ def test_a_bad_setting_changes_nothing(served, body, message):
     reply = served.request("PATCH", "/api/settings", data=body, headers={"Content-Type": "application/json"})
     assert (reply.status_code, message in reply.json()["detail"]) == (422, True)
     assert served.json("/api/settings") == before
+
+
+def test_classes_that_two_tabs_switch_off_both_stay_off_through_a_switch_of_model(served):
+    with ThreadPoolExecutor(2) as tabs:
+        list(
+            tabs.map(lambda name: requests.patch(served.url + "/api/settings", json={"hide": [name]}), ["red", "green"])
+        )
+    assert served.change(model="other")["classes"] == list(OTHER_NAMES)
+    assert served.change(model="blobs")["classes"] == ["blue"]
+    upload = served.request("POST", "/api/detect", data=png(picture(192, 320, **BOXES)))
+    assert [found["label"] for found in upload.json()["detections"]] == ["blue"]
+    assert served.change(show=["Green"])["classes"] == ["green", "blue"]
 
 
 def test_the_service_stays_ready_through_switches(served):
@@ -190,10 +219,46 @@ def test_the_service_stays_ready_through_switches(served):
         switching.result()
 
 
-def test_counts_are_per_source_and_can_be_reset(served):
-    assert served.request("DELETE", "/api/counts").json()["total"] == 0
-    served.wait(lambda: served.json("/api/counts") == {"counts": {"red": 1, "green": 1, "blue": 1}, "total": 3})
+def test_a_reset_starts_a_new_row_in_which_a_hidden_class_is_counted_but_not_totalled(served):
+    served.change(hide=["blue"])
+    for _ in range(2):
+        assert served.request("DELETE", "/api/counts").json()["total"] == 0
+        served.wait(lambda: served.json("/api/counts") == {"counts": {"red": 1, "green": 1, "blue": 1}, "total": 2})
     assert served.json("/api/counts?source=1")["counts"] == {"red": 0, "green": 1, "blue": 0}
+    rows = served.json("/api/rows?limit=4")
+    assert [(row["source"], row["ended"] is None, row["total"]) for row in rows] == [
+        (source, is_open, 1) for is_open in (True, False) for source in ("second.avi", "first.avi")
+    ]
+    assert set(rows[0]) == {*schemas.Row.__annotations__, "counts", "total"}
+
+
+def test_a_row_is_started_on_one_source_renamed_and_downloaded(served):
+    (row,) = served.request("POST", "/api/rows?source=1", json={"name": " north "}).json()
+    assert [served.json(f"/api/stats?source={n}")["row"]["name"] == "north" for n in (0, 1)] == [False, True]
+    assert row["model"] == served.json("/api/stats")["model_hash"]
+    served.wait(lambda: served.json("/api/counts?source=1")["total"])
+    assert served.request("PATCH", f"/api/rows/{row['id']}", json={"name": "=北"}).json()["name"] == "=北"
+    assert f'\n{row["id"]},"\'=北",' in served.get("/api/rows.csv").text
+    (line,) = csv.DictReader(served.get(f"/api/fruit.csv?row={row['id']}").text.splitlines())
+    assert (line["row"], line["class"], line["right"], line["latitude"]) == ("'=北", "green", "96.0", "")
+    (feature,) = served.json(f"/api/fruit.geojson?row={row['id']}")["features"]
+    assert (feature["geometry"], feature["properties"]["box"]) == (None, [32, 32, 96, 96])
+    assert len(served.request("POST", "/api/rows").json()) == 2
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "name", "status"),
+    [
+        ("POST", "", "a\nb", 422),
+        ("POST", "", "a" * 201, 422),
+        ("POST", "?source=2", "a", 404),
+        ("PATCH", "/7", "a", 404),
+    ],
+)
+def test_a_bad_request_for_a_row_changes_nothing(served, method, path, name, status):
+    before = [row["name"] for row in served.json("/api/rows")]
+    assert served.request(method, f"/api/rows{path}", json={"name": name}).status_code == status
+    assert [row["name"] for row in served.json("/api/rows")] == before
 
 
 def test_metrics_agree_with_the_stats(served):

@@ -53,17 +53,58 @@ def test_a_camera_may_be_absent_freeze_and_return_at_another_size(blob_model, sc
     assert PASSWORD not in served.log + "".join(reply.text for reply in replies)
 
 
-def test_counts_survive_being_killed(blob_model):
+def test_counts_and_settings_survive_being_killed_and_nothing_counts_twice(blob_model, other_model, tmp_path):
+    def start(conf):
+        source = f"{{address: '{camera.url}', name: left, rotate: 90}}"
+        (tmp_path / "serve.yaml").write_text(f"name: cart\nconf: {conf}\nsource: [{source}]\nmodel: {blob_model}")
+        return Served("--config", tmp_path / "serve.yaml", "--extra-model", other_model)
+
+    def track_id():
+        return served.wait(lambda: served.json("/api/detections")["detections"][0]["track_id"])
+
     def saved():
-        return [row.counts for row in FieldLog(state_dir(), "").rows()] == [{"red": 1}]
+        (row,) = (row.to_json() for row in FieldLog(state_dir(), "").rows())
+        return row["board"], row["source"], row["total"], row["model_name"]
 
     with LoopbackCamera("http") as camera:
-        with Served(blob_model, camera.start().url) as served:
-            served.wait(saved)
+        camera.start((320, 240))
+        with start(conf=0.3) as served:
+            first = track_id()
+            assert served.json("/api/detections")["width"] == 240
+            changed = served.change(model="other", conf=0.4, hide=[1])
+            served.wait(lambda: saved() == ("cart", "left", 1, "other"))
             served.process.kill()
-        camera.stop()
-        with Served(blob_model, camera.url, ready=False) as restarted:
-            assert restarted.json("/api/counts")["counts"]["red"] == 1
+        with start(conf=0.3) as served:
+            assert (served.json("/api/settings"), track_id(), served.json("/api/counts")["total"]) == (
+                changed,
+                first,
+                1,
+            )
+        with start(conf=0.35) as served:
+            assert served.json("/api/settings") == {**changed, "conf": 0.35}
+            served.request("DELETE", "/api/counts")
+            assert served.wait(lambda: track_id() != first and track_id()) > first
+
+
+def test_a_log_that_cannot_be_written_shows_and_stops_nothing(blob_model):
+    (state_dir() / "fieldlog.sqlite").mkdir(parents=True)
+    with LoopbackCamera("http") as camera, Served(blob_model, camera.start().url) as served:
+        served.wait(lambda: served.json("/api/counts")["total"] == 1)
+        stats = served.json("/api/stats")
+        assert "fieldlog.sqlite" in stats["log_problem"]
+        assert stats["log_problem"] in stats["warnings"]
+        assert "fruitjet_log_ok 0" in served.get("/metrics").text
+        assert served.request("DELETE", "/api/counts").status_code == 503
+        (state_dir() / "fieldlog.sqlite").rmdir()
+        served.wait(lambda: served.json("/api/stats")["log_problem"] is None)
+        assert [row["total"] for row in served.json("/api/rows")] == [1]
+
+
+def test_tiles_count_an_object_on_a_seam_once(blob_model, clips):
+    with Served(blob_model, clips[0], "--tile", 128, "--size", 128) as served:
+        served.wait(lambda: served.json("/api/stats")["frames"] > 20 and served.json("/api/counts")["total"] >= 2)
+        assert served.json("/api/counts")["counts"] == {"red": 1, "green": 0, "blue": 1}
+        assert served.json("/api/rows")[0]["settings"][0]["tile"] == served.json("/api/stats")["tile"] == 128
 
 
 def test_sigterm_ends_it_cleanly_with_a_viewer_attached_and_keeps_the_recording(blob_model, clips, tmp_path):
