@@ -91,5 +91,5 @@ class Channel:
             return []
         # A slow source or model, or several cameras taking turns, may need longer than the usual window.
         turn_s = self._sharing * timings[-1].inference_ms / 1e3
-        since = time.monotonic() - max(_RECENT_S, 3 * turn_s, getattr(self.feed, "patience_s", 0))
+        since = time.monotonic() - max(_RECENT_S, 3 * turn_s, 2 * self.feed.patience_s)
         return [timing for timing in timings if timing.at >= since]

@@ -7,7 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.registry import Collector
 
 from fruitjet.runtime.fieldlog.records import storable
-from fruitjet.runtime.service.state import PICTURE_FAULTS, ServiceState
+from fruitjet.runtime.service.state import ServiceState
+from fruitjet.runtime.sources import PICTURE_FAULTS
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
 

@@ -20,10 +20,10 @@ from fruitjet.runtime.live.loading import Loader
 from fruitjet.runtime.live.models import Models
 from fruitjet.runtime.live.pipeline import Pipeline
 from fruitjet.runtime.outputs.group import Outputs
+from fruitjet.runtime.sources import PICTURE_FAULTS
 from fruitjet.runtime.telemetry import Readings, Telemetry, explain_rate
 from fruitjet.runtime.tracking import class_labels
 
-PICTURE_FAULTS: Dict[str, str] = {}
 _STAGES = ("preprocess", "inference", "postprocess", "tracking")
 _TOO_FAST = "The camera moves too fast to count reliably. Slow down."
 
@@ -124,12 +124,8 @@ class ServiceState:
         }
 
     def _warnings(self, channel: Channel) -> Dict[str, Any]:
-        fault, too_fast = getattr(channel.feed.status(), "picture_fault", None), channel.is_too_fast()
-        picture, outputs, gps = (
-            fault and PICTURE_FAULTS.get(fault),
-            self.outputs.problems(),
-            self.gps and self.gps.status(),
-        )
+        fault, too_fast = channel.feed.status().picture_fault, channel.is_too_fast()
+        picture, outputs, gps = fault and PICTURE_FAULTS[fault], self.outputs.problems(), self.gps and self.gps.status()
         warnings = [self.log.problem, picture, too_fast and _TOO_FAST, self.loader.problem, *outputs.values()]
         return {
             "picture_fault": fault,

@@ -27,7 +27,7 @@ def test_classes_are_chosen_by_name_or_id(wanted, hidden):
 
 
 def test_an_unknown_class_is_named():
-    with pytest.raises(FruitjetError, match="no class 'pear'. It has: ripe, unripe, stalk"):
+    with pytest.raises(FruitjetError, match=r"no class 'pear'\. It has: ripe, unripe, stalk"):
         hidden_classes(["ripe,pear"], NAMES)
 
 
