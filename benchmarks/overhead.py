@@ -34,7 +34,7 @@ def main(checkpoint: Path) -> None:
             cv2.setNumThreads(1)
             ours = detector.submit(frame).result()
             started = time.perf_counter()
-            tracker.update(ours.detections, frame.image, frame.number / 30)
+            tracker.track(ours)
             tracking = 1e3 * (time.perf_counter() - started)
             rows.append((theirs["preprocess"], theirs["postprocess"], *ours.times[::2], tracking))
     their_pre, their_post, pre, post, tracking = map(statistics.median, zip(*rows, strict=True))

@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks.clips import write_clip
 from fruitjet.engines.base import Engine
 from fruitjet.runtime import Detector, Frame
+from fruitjet.runtime.fieldlog.field_log import FieldLog
 from fruitjet.runtime.live.pipeline import Pipeline
 from fruitjet.runtime.sources import Source, open_source
 from fruitjet.workflows.detection import DetectionRun
@@ -38,7 +39,7 @@ def recorded_outputs(detector: Detector, clip: Source) -> Callable[[np.ndarray],
 
 def bare_rate(engine: Engine, frame: Frame, frames: int) -> float:
     started = time.perf_counter()
-    pending = [engine.submit(frame.image, lambda dense: None) for _ in range(frames)]
+    pending = [engine.submit_candidates(frame.pixels, 1.0, lambda candidates: None) for _ in range(frames)]
     pending[-1].result()
     return frames / (time.perf_counter() - started)
 
@@ -53,7 +54,7 @@ def detect_rate(detector: Detector, clip: Source, frames: int) -> float:
 
 
 def serve_rate(detector: Detector, clip: Source, frame: Frame, seconds: float) -> float:
-    with closing(Pipeline([clip], {})) as pipeline:
+    with FieldLog(None, "board", [clip]) as log, closing(Pipeline([clip], log.sources)) as pipeline:
         pipeline.start()
         pipeline.use(detector, detector.detect_frame(frame).times)
         time.sleep(0.5)

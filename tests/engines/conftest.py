@@ -34,13 +34,15 @@ def ready_nano(nano, small_model, tmp_path_factory):
 
 @pytest.fixture(params=[*GENERATIONS, pytest.param("real", marks=pytest.mark.hardware)])
 def any_gpu(request, small_model, tmp_path, tmp_path_factory):
-    """Each stand-in and this machine's own GPU, with the small model's engine cached."""
+    """Each stand-in and this machine's own GPU, with the small model's engine cached. It is None for the real one."""
     if request.param != "real":
-        with stand_in(tmp_path, request.param):
-            yield _fill_cache(request.param, small_model, tmp_path_factory)
+        with stand_in(tmp_path, request.param) as gpu:
+            _fill_cache(request.param, small_model, tmp_path_factory)
+            yield gpu
     else:
         require_real_gpu(request.config)
-        yield _fill_cache(request.param, small_model, tmp_path_factory)
+        _fill_cache(request.param, small_model, tmp_path_factory)
+        yield None
 
 
 def _fill_cache(machine, model, tmp_path_factory):

@@ -103,8 +103,8 @@ def _kernel(folder: Path, progress: Progress) -> str:
         with cuda_context():
             Kernels(architecture)
     except EngineError as error:
-        raise EngineError(f"The CUDA letterbox cannot be used: {str(error).rstrip('.')}. {_REINSTALL}") from None
-    return "The CUDA letterbox compiles, and agrees with OpenCV"
+        raise EngineError(f"The CUDA kernels cannot be used: {str(error).rstrip('.')}. {_REINSTALL}") from None
+    return "The CUDA kernels compile, and agree with OpenCV and NumPy"
 
 
 def _cpu_engine(folder: Path, progress: Progress) -> str:
