@@ -6,6 +6,7 @@ The source is a 720p clip at a camera's rate. The clients share the machine, on 
 import io
 import json
 import os
+import re
 import shutil
 import socket
 import statistics
@@ -20,6 +21,7 @@ from functools import partial
 from http.client import HTTPConnection
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import click
 import requests
@@ -159,8 +161,7 @@ def print_weak_link(model: Path, clip: Path, seconds: float) -> None:
 
 
 def print_upload_memory(model: Path, clip: Path, seconds: float) -> None:
-    """The costliest pictures that fit the limits, each sent by as many clients as may wait at once."""
-    ramp = Image.linear_gradient("L").resize((8160, 6120))
+    """The largest picture of each kind that is accepted, sent by as many clients as may wait at once."""
     turned = Image.Exif()
     turned[274] = 6
     kinds = {
@@ -169,18 +170,25 @@ def print_upload_memory(model: Path, clip: Path, seconds: float) -> None:
         "progressive JPEG": ("RGB", "JPEG", {"progressive": True, "subsampling": 0}),
         "CMYK JPEG": ("CMYK", "JPEG", {}),
         "RGBA TIFF": ("RGBA", "TIFF", {"compression": "tiff_lzw"}),
-        "WebP": ("RGB", "WEBP", {"method": 0}),
+        "RGBA WebP": ("RGBA", "WEBP", {"method": 0}),
     }
     with Served(model, clip) as served, ThreadPoolExecutor(MAX_UPLOADS) as clients:
-        for name, (mode, kind, options) in kinds.items():
-            body = io.BytesIO()
-            ramp.convert(mode).save(body, kind, **options)
-            bodies = [body.getvalue().ljust(MAX_PICTURE_BYTES, b"\0"), body.getvalue()] * (MAX_UPLOADS // 2)
-            statuses = [
-                reply.status_code for reply in clients.map(partial(requests.post, f"{served.url}/api/detect"), bodies)
-            ]
+        upload = partial(requests.post, f"{served.url}/api/detect")
+        for name, kind in kinds.items():
+            limit = re.search(r"(\d+) megapixels", upload(large_picture(51, *kind)).text)
+            megapixels = int(limit.group(1)) if limit else 51
+            body = large_picture(megapixels, *kind).ljust(MAX_PICTURE_BYTES, b"\0")
+            statuses = [reply.status_code for reply in clients.map(upload, [body] * MAX_UPLOADS)]
             peak = Path(f"/proc/{served.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
-            print(f"50-megapixel {name}: {statuses}, peak so far {int(peak) * 1024 / 1e6:.0f} MB")
+            print(f"{name} of {megapixels} megapixels: {statuses}, peak so far {int(peak) * 1024 / 1e6:.0f} MB")
+
+
+def large_picture(megapixels: int, mode: str, kind: str, options: dict[str, Any]) -> bytes:
+    body = io.BytesIO()
+    Image.linear_gradient("L").resize((8000, 125 * megapixels), Image.Resampling.NEAREST).convert(mode).save(
+        body, kind, **options
+    )
+    return body.getvalue()
 
 
 PARTS = {

@@ -1,8 +1,7 @@
 """The forms in which a result reaches a viewer."""
 
 import uuid
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import cv2
 
@@ -44,7 +43,8 @@ class Annotated:
         )
 
 
-class Form(NamedTuple):
+@dataclass(frozen=True)
+class Form:
     """A plain picture and its result, with one box for each object, for a page to draw in its own fonts."""
 
     side: int

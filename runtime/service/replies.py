@@ -35,8 +35,10 @@ def compressed(response: Response, request: Request) -> Response:
 
 
 def gives(media_type: str, empty: Optional[str] = None) -> Dict[str, Any]:
-    """A route's options, for a reply that is not JSON. `empty` says what a 204 means."""
-    responses: Dict[Union[int, str], Any] = {200: {"content": {media_type: BINARY}}}
+    """A route's options, for a reply that has no schema. `empty` says what a 204 means."""
+    responses: Dict[Union[int, str], Any] = {
+        200: {"content": {media_type: {} if media_type.endswith("json") else BINARY}}
+    }
     if empty:
         responses[204] = {"description": empty}
     return {"response_class": Response, "responses": responses}
