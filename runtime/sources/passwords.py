@@ -19,7 +19,7 @@ _SECRET_VALUE = re.compile(
 _REST_OF_WORD = r"""\S*?(?=['"):,.]*(?:\s|$))"""
 _ADDRESS_IN_TEXT = re.compile(
     # As a path, an address loses one of its two slashes. A password may hold spaces, but not the next address.
-    r"(?:\w+:/+(?:(?![\d.]+:\d+\b)[^\s/:@]*:(?:(?!\s\W?\w+://\w).)*@)?|[\w.-]+:(?=\S+@))" + _REST_OF_WORD
+    r"(?:\w+:/+(?=[^\s/])(?:(?![\d.]+:\d+\b)[^\s/:@]*:(?:(?!\s\W?\w+://\w).)*@)?|[\w.-]+:(?=\S+@))" + _REST_OF_WORD
 )
 _PASSWORD_IN_TEXT = re.compile(r'((?:pw|pwd|pass|passwd|password|secret)=)(?:"[^"]*"\S*|\S+)', re.IGNORECASE)
 

@@ -62,7 +62,7 @@ def test_no_message_shows_a_password(password, spell):
 @pytest.mark.parametrize(
     "message",
     [
-        "Give mqtt://USER:PASSWORD@HOST/PREFIX, or 'rtsp://***@camera/live'.",
+        "Give mqtt://USER:PASSWORD@HOST/PREFIX, or mqtts:// for TLS, not 'rtsp://***@camera/live'.",
         "http://127.0.0.1:8000/ready failed on user@nano1: run ssh user@nano1",
         "row 10:30 of photos/a=b@2x.jpg",
     ],
