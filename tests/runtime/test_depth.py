@@ -35,7 +35,7 @@ def test_exact_depth_gives_the_centre_to_a_millimetre_in_any_unit():
 def test_a_box_round_the_visible_half_still_gives_the_whole_fruit():
     in_front = leaf(FRUIT, 0.03, 0.45, 0)
     depth = as_measured(np.minimum(DEPTH, in_front), np.random.RandomState(0))
-    assert_within_5_mm(*locate(detections_of(box_of(DEPTH < in_front)), depth, INTRINSICS), FRUIT)
+    assert_within_5_mm(*locate(detections_of(box_of(in_front > DEPTH)), depth, INTRINSICS), FRUIT)
     at_edge = (0.255, 0, 0.5, 0.05)
     depth = sphere(*at_edge)
     assert_within_5_mm(*locate(detections_of(box_of(np.isfinite(depth))), depth, INTRINSICS), at_edge)
