@@ -7,11 +7,11 @@ import numpy as np
 from PIL import Image
 
 _LARGE_PIXELS = 25_000_000  # above this, memory matters more than speed
-_STRIP_PIXELS = 500_000
+_STRIP_PIXELS, _STRIP_COLUMNS = 500_000, 64
 _FOUR_BYTE_MODES = ("RGB", "RGBA", "CMYK", "LA", "I")  # as Pillow stores them
 _JPEG_END = b"\xff\xd9"
-# The most that decoding takes. JPEG and PNG reach theirs only while they are being turned upright.
-_BYTES_PER_PIXEL = {"JPEG": 6, "PNG": 6, "BMP": 7, "GIF": 7, "HEIF": 12, "AVIF": 20, "TIFF": 20, "WEBP": 20}
+# The most that decoding a large picture takes.
+_BYTES_PER_PIXEL = {"JPEG": 4, "PNG": 4, "BMP": 7, "GIF": 7, "HEIF": 12, "AVIF": 20, "TIFF": 20, "WEBP": 20}
 _COEFFICIENT_BYTES = 2  # for each sample of a progressive JPEG, all of which are held until its last scan
 
 
@@ -35,6 +35,20 @@ def to_bgr(picture: Any, file: BinaryIO) -> np.ndarray:
     _convert(picture, image)
     picture.im = None
     return image
+
+
+def transposed(image: np.ndarray) -> np.ndarray:
+    """A large image is overwritten. Each channel keeps its places in memory, so one can be turned at a time."""
+    height, width = image.shape[:2]
+    if height * width <= _LARGE_PIXELS:
+        return cv2.transpose(image)
+    turned, plane = image.reshape(width, height, 3), np.empty((height, width), np.uint8)
+    for channel in range(3):
+        cv2.extractChannel(image, channel, plane)
+        for left in range(0, width, _STRIP_COLUMNS):
+            strip = slice(left, left + _STRIP_COLUMNS)
+            cv2.insertChannel(cv2.transpose(plane[:, strip]), turned[strip], channel)
+    return turned
 
 
 def _decode_whole_jpeg(file: BinaryIO) -> Optional[np.ndarray]:

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from PIL import BmpImagePlugin, GifImagePlugin, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 
-from fruitjet.core.decoding import bytes_per_pixel, to_bgr
+from fruitjet.core.decoding import bytes_per_pixel, to_bgr, transposed
 from fruitjet.core.errors import SourceError, TooLargeError
 from fruitjet.core.letterbox import Shape
 
@@ -175,7 +175,7 @@ def _decode(picture: Image.Image, file: BinaryIO) -> np.ndarray:
     turn = Turn() if picture.format == "TIFF" else _turn(picture)  # Pillow turns a TIFF as it loads
     image = to_bgr(picture, file)
     if turn.swap:
-        image = cv2.transpose(image)
+        image = transposed(image)
     if turn.mirror_x:
         cv2.flip(image, 1, image)
     return cv2.flip(image, 0, image) if turn.mirror_y else image

@@ -117,13 +117,14 @@ def test_a_large_photo_is_decoded_in_place_to_the_same_pixels(mode, form, monkey
     expected = decode_image(data)
     monkeypatch.setattr(decoding, "_LARGE_PIXELS", 0)
     monkeypatch.setattr(decoding, "_STRIP_PIXELS", 5 * 32)
+    monkeypatch.setattr(decoding, "_STRIP_COLUMNS", 5)
     assert_shows(decode_image(io.BytesIO(data)), expected)
     with pytest.raises(SourceError, match="cut short"):
         decode_image(data[:-30])
 
 
 def test_a_memory_limit_allows_a_costly_format_fewer_pixels():
-    picture, limit = Image.fromarray(RGB), 6 * 32 * 48
+    picture, limit = Image.fromarray(RGB), 4 * 32 * 48
     assert_shows(decode_image(encode(picture, "JPEG"), max_bytes=limit), BGR)
     for kind, data in {"WEBP": encode(picture, "WEBP"), "progressive": encode(picture, "JPEG", progressive=1)}.items():
         with pytest.raises(TooLargeError, match=kind):

@@ -81,7 +81,7 @@ def test_no_fruit_is_lost_while_the_broker_is_away_even_across_a_restart(broker,
                 wait_for(lambda: outputs.problems()["mqtt"])
                 count_a_row(log)
                 broker.start()
-                wait_for(lambda n=rows * len(BOXES): len({each["id"] for each in values(received, "fruit")}) == n)
+                wait_for(lambda n=rows: len({each["id"] for each in values(received, "fruit")}) == n * len(BOXES))
                 assert outputs.problems() == {"mqtt": None}
                 broker.stop()
     assert len({each["track_id"] for each in values(received, "fruit")}) == 3 * len(BOXES)
