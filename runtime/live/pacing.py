@@ -5,7 +5,8 @@ import math
 from fruitjet.engines.base import Engine
 from fruitjet.runtime.frames import StageTimes
 
-_MARGIN = 0.25  # of an inference time: room for a late wake-up, paid for in frame age
+# Room for a late wake-up and for fetching the frame, paid for in frame age: a share of an inference, and a fixed time.
+_MARGIN, _MARGIN_MS = 0.25, 2.0
 
 
 class Pacer:
@@ -26,5 +27,5 @@ class Pacer:
 
     def began(self, now: float, usual: StageTimes) -> None:
         """The device has just started on a frame. `usual` holds sums over its tiles."""
-        ahead_ms = (usual.inference_ms * _MARGIN + usual.preprocess_ms) / self.inferences
+        ahead_ms = _MARGIN_MS + (usual.inference_ms * _MARGIN + usual.preprocess_ms) / self.inferences
         self._next_due = now + (usual.inference_ms - ahead_ms) / 1e3

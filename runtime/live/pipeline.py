@@ -35,7 +35,7 @@ class Pipeline:
     def __init__(self, sources: Sequence[Source], logs: Sequence[Optional[SourceLog]]) -> None:
         self._wake = threading.Event()
         self.channels = [
-            Channel(source, Feed(source, self._wake.set), source_log, len(sources))
+            Channel(source, Feed(source, self._on_frame), source_log, len(sources))
             for source, source_log in zip(sources, logs)
         ]
         self.hidden: Tuple[str, ...] = ()  # classes that are counted, but left out of the results
@@ -43,9 +43,9 @@ class Pipeline:
         self._turns = deque(range(len(sources)))  # the channel that has waited longest comes first
         self._jobs: Deque[_Job] = deque()
         self._swapping = threading.Lock()
-        self._closing = False
+        self._closing = self._wants_frame = False
         self._failure: Optional[str] = None
-        self._progressed = time.monotonic()
+        self._progressed = self._upload_until = time.monotonic()
         self._thread = threading.Thread(target=self._run, name="fruitjet-pipeline", daemon=True)
 
     def start(self) -> None:
@@ -62,11 +62,10 @@ class Pipeline:
 
     def detect(self, frame: Frame) -> Result:
         """A picture from outside, between the sources' frames."""
-        return without(self.submit(frame).result(), self.hidden)
-
-    def submit(self, frame: Frame) -> "Future[Result]":
-        with self._swapping:
-            return self._detector.submit(frame)
+        # A large photo in tiles keeps the sources waiting for long, which is no sign of a hung engine.
+        each_s = self._usual.inference_ms / self._pacer.inferences / 1e3
+        self._upload_until = time.monotonic() + 2 * each_s * inferences(frame.shape, self._detector.tile)
+        return without(self._submit(frame).result(), self.hidden)
 
     def fault(self) -> Optional[str]:
         """What has stopped for good, or None while every worker is progressing."""
@@ -75,7 +74,7 @@ class Pipeline:
                 return f"The reader of {channel.source.name} has died."
         if self._failure or self._thread.ident is None:
             return self._failure
-        stalled = time.monotonic() - self._progressed
+        stalled = time.monotonic() - max(self._progressed, self._upload_until)
         if stalled > max(_HUNG_AFTER_S, _HUNG_AFTER_INFERENCES * self._usual.inference_ms / 1e3):
             return f"The engine has given no result for {stalled:.0f} s."
         return None
@@ -117,21 +116,31 @@ class Pipeline:
         return math.inf
 
     def _submit_next(self, now: float) -> bool:
+        self._wants_frame = True  # before looking, or a frame could slip in between
         for index in self._turns:
             channel = self.channels[index]
             frame = channel.feed.take()
             if frame is not None:
+                self._wants_frame = False
                 self._turns.remove(index)
                 self._turns.append(index)
                 tile = self._detector.tile
                 self._pacer.inferences = inferences(frame.shape, tile) if tile else 1
-                future = self.submit(frame)
+                future = self._submit(frame)
                 future.add_done_callback(self._finished)
                 self._jobs.append(_Job(index, future, now))
                 if channel.log:
                     channel.log.counting.prepare(frame)
                 return True
         return False
+
+    def _submit(self, frame: Frame) -> "Future[Result]":
+        with self._swapping:
+            return self._detector.submit(frame)
+
+    def _on_frame(self) -> None:
+        if self._wants_frame:  # a busy engine's next result wakes the thread anyway
+            self._wake.set()
 
     def _finished(self, future: "Future[Result]") -> None:
         # The device moved on to the queued frame while this one's NMS ran.
@@ -142,6 +151,6 @@ class Pipeline:
         while self._jobs and self._jobs[0].future.done():
             job = self._jobs.popleft()
             result = self.channels[job.channel].publish(job.future.result(), self.hidden)
-            self._usual = StageTimes(*(0.8 * old + 0.2 * new for old, new in zip(self._usual, result.times)))
+            self._usual = StageTimes._make([0.8 * old + 0.2 * new for old, new in zip(self._usual, result.times)])
             for listener in self.listeners:
                 listener(job.channel, result)
