@@ -31,7 +31,7 @@ CREATE TABLE row_events (id INTEGER PRIMARY KEY, source_id INTEGER NOT NULL, dat
 CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID
 """
 _FRUIT = "track_id, class, score, x1, y1, x2, y2, frame, time, latitude, longitude, gps_time"
-PAGE = 2000  # fruit to a query. A query keeps writers waiting, so it must be short.
+PAGE = 500  # fruit to a query. A query keeps writers waiting, and formatting its answer keeps detection waiting.
 
 Place = Tuple[int, float, float, int]  # a row's id, latitude, longitude, and the number of fruit there
 

@@ -1,5 +1,6 @@
 import math
 import queue
+import time
 from concurrent.futures import Future
 from types import SimpleNamespace
 
@@ -7,8 +8,10 @@ import pytest
 
 from fruitjet.core.detections import Detections
 from fruitjet.runtime.frames import Frame, Result, StageTimes
+from fruitjet.runtime.live import channel as channel_module
 from fruitjet.runtime.live.pacing import Pacer
 from fruitjet.runtime.live.pipeline import Pipeline
+from fruitjet.runtime.sources import Source, feed
 from tests.support.blobs import picture
 from tests.support.cameras import wait_for
 
@@ -38,8 +41,8 @@ class HeldDetector:
         return frame, lambda: future.set_result(Result(frame, Detections.empty(), ("red",), TIMES))
 
 
-class HandCamera:
-    kind, path, fps = "camera", None, None
+class HandCamera(Source):
+    kind, frames = "camera", None
 
     def __init__(self, name):
         self.name = name
@@ -85,19 +88,34 @@ def test_a_busy_engine_next_gets_the_newest_frame_and_the_rest_count_as_dropped(
     assert pipeline.channels[0].feed.status().dropped == 2
 
 
-def test_a_result_from_before_an_outage_is_not_fresh_when_the_camera_returns(run):
+def test_a_result_from_before_an_outage_is_not_fresh_when_the_camera_returns(run, monkeypatch):
     camera = HandCamera("a")
     pipeline, detector, published = run(camera)
     (channel,) = pipeline.channels
     camera.show(0)
     detector.next()[1]()
     wait_for(lambda: published == [0])
-    wait_for(channel.problem)
+    with monkeypatch.context() as patch:
+        patch.setattr(feed.Feed, "patience_s", 0)
+        wait_for(channel.problem)
     camera.show(1)
     assert channel.problem() == "Waiting for a result."
     detector.next()[1]()
     wait_for(lambda: published == [0, 1])
     assert channel.problem() is None
+
+
+def test_a_slow_source_stays_fresh_and_has_a_rate_between_its_frames(run, monkeypatch):
+    camera, now = HandCamera("a"), [time.monotonic()]
+    camera.fps = 0.2
+    monkeypatch.setattr(channel_module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    pipeline, detector, published = run(camera)
+    for number in range(2):
+        camera.show(number)
+        detector.next()[1]()
+        wait_for(lambda number=number: number in published)
+        now[0] += 5
+    assert (pipeline.channels[0].problem(), pipeline.channels[0].fps()) == (None, pytest.approx(0.2))
 
 
 def test_results_keep_their_order_when_a_later_frame_finishes_first(run):
