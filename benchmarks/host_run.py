@@ -29,6 +29,7 @@ STEADY_FPS, FAST_FPS = 100, 800
 WARM_UP_S = 0.7
 SOURCE_THREAD = "multifilesrc"
 READS_NV12 = importlib.util.find_spec("fruitjet.core.pixels") is not None
+FRAME_BYTES = HEIGHT * WIDTH * (1.5 if READS_NV12 else 4)
 
 
 def pan(number: int) -> int:
@@ -53,7 +54,8 @@ def camera(folder: Path, fps: int) -> Source:
     caps = f"video/x-raw,format={kind},width={WIDTH},height={HEIGHT},framerate={fps}/1"
     if READS_NV12:
         caps += ",colorimetry=bt601"
-    return open_source(f"gst:multifilesrc location={folder}/%d.{kind} loop=true caps={caps}")
+    stamps = f"identity datarate={round(fps * FRAME_BYTES)}"
+    return open_source(f"gst:multifilesrc location={folder}/%d.{kind} loop=true caps={caps} ! {stamps}")
 
 
 def cpu_seconds() -> float:
@@ -123,9 +125,9 @@ def written_mb(source: Source) -> float:
         next(frames)
         frame = next(frames)
     planes = frame.pixels.planes if READS_NV12 else (frame.image,)
-    sent, uploaded = HEIGHT * WIDTH * (1.5 if READS_NV12 else 4), sum(plane.size for plane in planes)
+    uploaded = sum(plane.size for plane in planes)
     is_copy = planes[0].base is None or planes[0].base.flags.owndata
-    return (2 * sent + is_copy * uploaded + uploaded) / 1e6
+    return (2 * FRAME_BYTES + is_copy * uploaded + uploaded) / 1e6
 
 
 def beyond_the_engine_ms(detector: Detector) -> float:

@@ -51,6 +51,8 @@ class PictureCheck:
 
 def is_plain_green(pixels: Pixels) -> bool:
     """Zeroed or misread YUV looks like this; no real scene is so even."""
+    if pixels.planes[-1].item(0, 0, 0) > 100:  # blue, or U, its counterpart in YUV: one look settles most frames
+        return False
     blue, green, red = pixels.bgr((1, 1))[0, 0].tolist()
     return green > 100 and max(blue, red) < 30 and np.ptp(pixels.bgr(_THUMBNAIL), axis=(0, 1)).max() <= 4
 
