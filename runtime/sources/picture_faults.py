@@ -64,6 +64,8 @@ def _poor_quality(pixels: Pixels) -> Optional[str]:
     black_level = 16 if pixels.colorimetry and not pixels.colorimetry.is_full_range else 0
     if grey.max() < black_level + _BLACK:
         return "black"
+    if pixels.shape.width < width / 2:  # enlarging it has softened every edge
+        return None
     # A blurred edge is still an edge, but a soft one. A plain scene has no edges, so it is not taken for a blurred one.
     near, far = _steepest(grey, 1), _steepest(grey, _FAR)
     has_edge = far >= _CONTRAST
