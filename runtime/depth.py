@@ -75,7 +75,8 @@ def _locate_one(box: List[float], depth: np.ndarray, camera: Intrinsics, unit: f
         fitted = _fit_sphere(patch.points(surface))
         if 0.85 < fitted.diameter / (2 * distance * max(sines)) < 1.25:
             return fitted
-    return None if is_at_edge else Location(*(direction * distance).tolist(), distance * sum(sines))
+    x, y, z = (direction * distance).tolist()
+    return None if is_at_edge else Location(x, y, z, distance * sum(sines))
 
 
 def _cone(box: Sequence[float], camera: Intrinsics) -> Tuple[np.ndarray, List[float]]:
@@ -163,4 +164,5 @@ def _fit_sphere(points: np.ndarray) -> Location:
     offsets = points - middle
     terms = np.column_stack([2 * offsets, np.ones(len(points))])
     *centre, rest = np.linalg.lstsq(terms, (offsets**2).sum(axis=1), rcond=None)[0]
-    return Location(*(middle + centre).tolist(), 2 * math.sqrt(rest + np.dot(centre, centre)))
+    x, y, z = (middle + centre).tolist()
+    return Location(x, y, z, 2 * math.sqrt(rest + np.dot(centre, centre)))

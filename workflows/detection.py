@@ -67,7 +67,8 @@ class DetectionRun:
             if self.source.is_photo:  # alone, it can have every core
                 yield from map(self.detector.detect_frame, self.frames)
             else:
-                yield from self.detector.stream(iter(self._next_frame, None), self.counting and self.counting.prepare)
+                prepare = self.counting.prepare if self.counting else None
+                yield from self.detector.stream(iter(self._next_frame, None), prepare)
         except SourceError as error:
             self.failure = error
 

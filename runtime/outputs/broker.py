@@ -5,7 +5,7 @@ import select
 import socket
 import ssl
 from pathlib import Path
-from typing import Any, NamedTuple, Optional
+from typing import Any, NamedTuple, Optional, cast
 from urllib.parse import unquote, urlsplit
 
 import paho.mqtt.client as paho
@@ -17,7 +17,8 @@ _PORTS = {"mqtt": 1883, "mqtts": 8883}
 _USUAL_PREFIX = "fruitjet"
 _KEEP_ALIVE_S = 10
 _SEND_BUFFER_BYTES = 8192  # small, so that results do not grow stale in the kernel when the link is slow
-_CALLBACK_STYLE = [paho.CallbackAPIVersion.VERSION2] if hasattr(paho, "CallbackAPIVersion") else []  # paho 2 or 1
+# The Nano has paho 1, which has only one style of callback.
+_CALLBACK_STYLE: Any = [paho.CallbackAPIVersion.VERSION2] if hasattr(paho, "CallbackAPIVersion") else []
 
 
 class Broker(NamedTuple):
@@ -76,7 +77,7 @@ class Connection:
         if broker.tls:
             client.tls_set_context(broker.tls)
         client.connect(broker.host, broker.port, _KEEP_ALIVE_S)
-        self._socket: Any = client.socket()
+        self._socket = cast(socket.socket, client.socket())
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
 

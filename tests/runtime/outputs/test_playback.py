@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from fruitjet.core.errors import FruitjetError
+from fruitjet.core.images import decode_image
 from fruitjet.runtime.outputs import encoders, growing_files
 from fruitjet.runtime.outputs.growing_files import VideoFile
 from tests.support.browser import chromium
@@ -12,7 +13,7 @@ from tests.support.media import flat, read_video
 
 ORANGE = (30, 120, 220)
 PLAY_FROM = """async (seconds) => {
-    const video = document.querySelector("video"), canvas = new OffscreenCanvas(1, 1).getContext("2d");
+    const video = document.querySelector("video");
     const until = (name) => new Promise((done, fail) => {
         video.addEventListener(name, done, {once: true});
         video.onerror = () => fail(video.error.message);
@@ -21,11 +22,11 @@ PLAY_FROM = """async (seconds) => {
     await until("loadeddata");
     video.currentTime = seconds;
     await until("seeked");
+    const sought = video.currentTime;
     video.playbackRate = 4;
     video.play();
     await until("ended");
-    canvas.drawImage(video, 0, 0, 1, 1);
-    return [video.currentTime, ...canvas.getImageData(0, 0, 1, 1).data];
+    return [sought, video.currentTime];
 }"""
 
 
@@ -50,12 +51,11 @@ def test_a_browser_plays_and_seeks_a_video_even_one_that_was_never_closed(encode
         page = browser.new_page()
         for name, least in (("closed.mp4", 5.9), ("killed.mp4", 4.9)):
             (tmp_path / "page.html").write_text(f'<video muted src="{name}">')
-            page.route("**/page.html", lambda route: route.fulfill(path=tmp_path / "page.html"))
-            page.route("**/*.mp4", lambda route, name=name: route.fulfill(path=tmp_path / name))
-            page.goto("http://127.0.0.1/page.html")
-            ended, red, green, blue, _ = page.evaluate(PLAY_FROM, 4.2)
-            assert least <= ended <= 6.1
-            assert (blue, green, red) == pytest.approx(ORANGE, abs=5)
+            page.goto((tmp_path / "page.html").as_uri())
+            sought, ended = page.evaluate(PLAY_FROM, 4.25)
+            assert sought == 4.25 < least <= ended <= 6.1
+            shown = decode_image(page.locator("video").screenshot())
+            assert shown[24, 32].tolist() == pytest.approx(ORANGE, abs=8)
 
 
 @pytest.mark.usefixtures("gstreamer_encoder")
