@@ -66,12 +66,27 @@ class _Commands(click.Group):
         try:
             super().invoke(ctx)
         except FruitjetError as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(_without_passwords(str(error))) from error
+        except click.ClickException as error:
+            error.message = _without_passwords(error.message)
+            raise
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(f"{where}{error.strerror or error}.") from error
+            raise click.ClickException(_without_passwords(f"{where}{error.strerror or error}.")) from error
+
+
+class _LogFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _without_passwords(super().format(record))
+
+
+def _without_passwords(message: str) -> str:
+    """An address can be typed where a file is expected, and is then repeated by code that knows nothing of cameras."""
+    from fruitjet.runtime.sources.passwords import hide_passwords  # its package is slow to import
+
+    return hide_passwords(message)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -89,6 +104,8 @@ def main() -> None:
         start_again = [sys.executable, "-c", f"from {__name__} import main; main()", *sys.argv[1:]]
         os.execve(sys.executable, start_again, {**os.environ, "LC_ALL": "C.UTF-8"})
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the cores that inference needs
-    logging.basicConfig(stream=sys.stderr, format="%(levelname)s: %(message)s")
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_LogFormatter("%(levelname)s: %(message)s"))
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("fruitjet").setLevel(logging.INFO)
     fruitjet()
