@@ -8,12 +8,12 @@ import threading
 from abc import abstractmethod
 from contextlib import closing
 from pathlib import Path
-from typing import Dict, List, Optional, Tuple, cast
+from typing import Callable, Dict, List, Tuple, Union, cast
 
 import cv2
 
 from fruitjet.core.errors import SourceError
-from fruitjet.core.pixels import Pixels, Shape
+from fruitjet.core.pixels import Shape
 from fruitjet.runtime.ahead import SharedGenerator
 from fruitjet.runtime.frames import Frame
 from fruitjet.runtime.sources import gstreamer
@@ -67,11 +67,12 @@ class Camera(Source):
         self._target = target  # the device, address or pipeline, with any password
         self._options = options
         self._number = -1  # of the newest frame; numbers run on across reconnections
-        self._newest: Optional[Picture] = None
+        self._interval_s = 0.0
+        self._request: Callable[[], None] = lambda: None  # of the latest connection
 
     @property
     def interval_s(self) -> float:
-        return self._newest.interval_s if self._newest else 0
+        return self._interval_s
 
     def frames(self) -> Frames:
         stop = threading.Event()
@@ -81,8 +82,7 @@ class Camera(Source):
         return self._capture({"live": True}, stop)
 
     def request_frame(self) -> None:
-        if self._newest:
-            self._newest.request()
+        self._request()
 
     def _address(self) -> str:
         return re.sub(_PASSWORD, "", self._target)
@@ -104,23 +104,20 @@ class Camera(Source):
                 offered = None
                 for picture in pictures:
                     self._number += picture.number != offered
-                    self._newest, offered = picture, None if picture.pixels else picture.number
-                    yield (
-                        self._frame(picture, picture.pixels)
-                        if picture.pixels
-                        else Offer(self._number, picture.captured)
-                    )
+                    self._interval_s, self._request = picture.interval_s, picture.request
+                    offered = None if picture.pixels else picture.number
+                    yield self._arrival(picture)
         except GrabError as error:
             diagnoses = (text for clue, text in _DIAGNOSES.items() if re.search(clue, error.details))
             raise SourceError(next(diagnoses, self._scrubbed(error))) from None
-        finally:
-            self._newest = None
 
-    def _frame(self, picture: Picture, pixels: Pixels) -> Frame:
-        shape = picture.camera_shape
+    def _arrival(self, picture: Picture) -> Union[Frame, Offer]:
+        if picture.pixels is None:
+            return Offer(self._number, picture.captured)
+        pixels, shape = picture.pixels.transformed(self._options.orient), picture.camera_shape
         if shape and self._options.rotate % 180:
             shape = Shape(shape.width, shape.height)
-        return Frame(pixels.transformed(self._options.orient), self.name, self._number, picture.captured, shape=shape)
+        return Frame(pixels, self.name, self._number, picture.captured, shape=shape)
 
     def _scrubbed(self, error: GrabError) -> str:
         return scrub(str(error), self._target)

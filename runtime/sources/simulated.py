@@ -1,4 +1,4 @@
-"""The scene as a camera."""
+"""The simulated strawberry row as a camera."""
 
 import itertools
 import threading
