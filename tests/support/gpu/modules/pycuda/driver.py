@@ -6,6 +6,7 @@ import tempfile
 import time
 import weakref
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
 from simulated import Owned, context_stack, fails, record, require, setting
@@ -54,8 +55,14 @@ class Device:
     def retain_primary_context(self):
         record("context")
         context = Context()
-        weakref.finalize(context, record, "detach").atexit = False  # as PyCUDA's destructor does
+        weakref.finalize(context, _detach).atexit = False
         return context
+
+
+def _detach():
+    """As PyCUDA's destructor does. A context can outlive the stand-in's folder."""
+    with suppress(FileNotFoundError):
+        record("detach")
 
 
 class Context:
