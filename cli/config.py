@@ -72,8 +72,6 @@ class _File:
         return SourceEntry(address, name, camera)
 
     def _text(self, key: str, node: Any, wanted: str) -> str:
-        from fruitjet.runtime.sources.passwords import safe_address
-
         if node.id != "scalar":
             raise self._error(node, f"{key}: {wanted}")
         if not node.value.strip():
@@ -81,9 +79,7 @@ class _File:
         try:
             self._converted(key, node.value)
         except click.BadParameter as error:
-            shown = safe_address(node.value) if "://" in node.value else node.value
-            message = error.message.replace(repr(node.value), repr(shown)).replace(node.value, shown)
-            raise self._error(node, f"{key}: {message}") from None
+            raise self._error(node, f"{key}: {error.message}") from error
         return self._located(self._parameters[key], node.value)
 
     def _converted(self, key: str, text: str) -> Any:
@@ -102,7 +98,8 @@ class _File:
             return str(locate_model(path, folder))
         if isinstance(parameter.type, click.Path):
             return str(folder / path)
-        return str(folder / text) if parameter.name == "source" and os.path.exists(folder / text) else text  # noqa: PTH110
+        is_file = parameter.name == "source" and os.path.exists(folder / text)  # noqa: PTH110 (it may be too long)
+        return str(folder / text) if is_file else text
 
     def _error(self, node: Any, message: str) -> FruitjetError:
         return FruitjetError(f"{self._path}, line {node.start_mark.line + 1}: {message}")

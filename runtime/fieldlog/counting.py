@@ -30,6 +30,13 @@ class Batch(NamedTuple):
     def empty(cls, replaces: bool = False) -> "Batch":
         return cls([], Counter(), [], replaces)
 
+    def settled(self) -> "Batch":
+        """For a batch that holds a whole row: the same, with each fruit already under its last class."""
+        labels = dict(self.reclassified)
+        fruit = [one._replace(label=labels.get(one.track_id, one.label)) for one in self.fruit]
+        before, after = (Counter(one.label for one in each) for each in (self.fruit, fruit))
+        return Batch(fruit, self.counts + after - before, [], self.replaces)
+
 
 class Counting:
     """The pipeline's thread tracks, and any thread may do the rest.
@@ -120,7 +127,7 @@ class Counting:
 
     def _follow_passes(self, number: int) -> None:
         if number <= self._last_number:
-            self._unsaved = self._repeat or self._unsaved
+            self._unsaved = self._repeat.settled() if self._repeat else self._unsaved
             self._repeat = Batch.empty(replaces=True)
             self._tracker = Tracker(first_id=self._tracker.next_id)
         self._last_number = number

@@ -17,6 +17,7 @@ from fruitjet.core.errors import UnavailableError
 from fruitjet.core.files import replacing
 from fruitjet.runtime.fieldlog.migration import Migration
 from fruitjet.runtime.fieldlog.tables import FORMAT_VERSION, Tables
+from fruitjet.runtime.sources import Source
 
 FILE_NAME = "fieldlog.sqlite"
 FIRST_TEMPORARY_ID = 10**9  # of rows and sources, so that none has the id of a saved one
@@ -41,6 +42,10 @@ class Database(ABC):
     def writing(self) -> ContextManager[Tables]:
         """One transaction."""
 
+    @abstractmethod
+    def claim(self, source: Source) -> str:
+        """An identity for the source that nothing else is counting under, in this service or another."""
+
 
 class TemporaryDatabase(Database):
     """SQLite keeps it in memory, or in a nameless file once it is large."""
@@ -60,6 +65,9 @@ class TemporaryDatabase(Database):
     def writing(self) -> Iterator[Tables]:
         with self.reading() as tables, _transaction(self._connection):
             yield tables
+
+    def claim(self, source: Source) -> str:
+        return uuid.uuid4().hex
 
 
 class LogFile(Database):
@@ -103,24 +111,12 @@ class LogFile(Database):
             with suppress(OSError):  # the counts are saved, and the next batch tries this again
                 self._migration.finish()
 
-    def key(self) -> bytes:
-        """The secret behind the sources' identities. It is kept apart, so that the log can be passed on."""
-        path = self.path.with_suffix(".key")
-        with _explained(f"keep the field log's key in {path}"):
-            if not path.exists():
-                with self._lock_file("key") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX)  # two services may start together
-                    if not path.exists():
-                        with replacing(path) as partial:
-                            partial.touch(mode=0o600)
-                            partial.write_text(secrets.token_hex(16), encoding="ascii")
-            return path.read_bytes().strip()
-
     def disguised(self, text: str) -> str:
-        return hmac.new(self.key(), ascii(text).encode(), "sha256").hexdigest()[:16]
+        """A name for text that may hold a secret."""
+        return hmac.new(self._key(), ascii(text).encode(), "sha256").hexdigest()[:16]
 
-    def claim(self, identity: str) -> str:
-        """An identity that no other source is counting under, in this service or another. It is held until `close`."""
+    def claim(self, source: Source) -> str:
+        identity = source.identity(self._key())
         with _explained(f"write beside the field log {self.path}"):
             for number in itertools.count(1):
                 claimed = identity if number == 1 else f"{identity} ({number})"
@@ -130,7 +126,9 @@ class LogFile(Database):
                     break
                 except BlockingIOError:
                     lock.close()
-        self._claims.append(lock)
+        if claimed != identity:
+            log.warning("%s is already being counted, so this count is kept in rows of its own.", source.name)
+        self._claims.append(lock)  # held until `close`, or the end of the process
         return claimed
 
     def close(self) -> None:
@@ -143,6 +141,19 @@ class LogFile(Database):
             if Tables(connection).version() > FORMAT_VERSION:
                 raise LogError(f"The field log {self.path} is from a newer fruitjet. Upgrade, or move that file away.")
             yield connection
+
+    def _key(self) -> bytes:
+        """The secret behind the sources' identities. It is kept apart, so that the log can be passed on."""
+        path = self.path.with_suffix(".key")
+        with _explained(f"keep the field log's key in {path}"):
+            if not path.exists():
+                with self._lock_file("key") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX)  # two services may start together
+                    if not path.exists():
+                        with replacing(path) as partial:
+                            partial.touch(mode=0o600)
+                            partial.write_text(secrets.token_hex(16), encoding="ascii")
+            return path.read_bytes().strip()
 
     def _up_to_date(self, tables: Tables) -> Tables:
         if not tables.version():
@@ -176,5 +187,5 @@ def _transaction(connection: sqlite3.Connection) -> Iterator[None]:
 def _explained(action: str) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError) as error:
+    except (sqlite3.Error, OSError, ValueError) as error:  # the last is from a damaged value
         raise LogError(f"Cannot {action}: {getattr(error, 'strerror', None) or error}.") from error

@@ -35,7 +35,7 @@ def rows_csv(rows: Sequence[Dict[str, Any]]) -> str:
     lines = [(*_ROW_COLUMNS, *titles, "total")]
     for row in rows:
         counts = {class_key(label): count for label, count in row["counts"].items()}
-        lines.append((*map(row.get, _ROW_COLUMNS), *(counts.get(key, 0) for key in labels), row["total"]))
+        lines.append((*(row[column] for column in _ROW_COLUMNS), *(counts.get(key, 0) for key in labels), row["total"]))
     return _BOM + _csv([_inert(cell) for cell in line] for line in lines)
 
 

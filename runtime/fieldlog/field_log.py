@@ -44,7 +44,8 @@ class FieldLog:
             for source, former in zip(sources, former_identities(sources))
         ]
         self._counted = [source for source in self.sources if source]
-        self._notes: Dict[str, Any] = {}  # those not yet saved
+        self._notes: Dict[str, Any] = {}
+        self._saved_notes: Dict[str, Any] = {}
         self._failure: Optional[str] = None
         self._writing = threading.RLock()
         self._stop = threading.Event()
@@ -53,7 +54,7 @@ class FieldLog:
     def __enter__(self) -> "FieldLog":
         for source in self._counted:
             with suppress(LogError):  # saving tries again, and reports the cause
-                source.claim(self.sources.index(source))
+                source.claim()
                 with source.database.reading() as tables:
                     source.load(tables)
         self.save()
@@ -74,7 +75,7 @@ class FieldLog:
 
     @property
     def problem(self) -> Optional[str]:
-        return self._failure or (self._file and self._file.notice)
+        return self._failure or (self._file.notice if self._file else None)
 
     def fault(self) -> Optional[str]:
         return None if self._thread.is_alive() else "The field log's writer has died."
@@ -100,7 +101,7 @@ class FieldLog:
             for database in self._databases():
                 due = [one for one in self._counted if one.database is database and (is_last or one.is_due())]
                 try:
-                    if due or (self._notes and database is self._file):
+                    if due or self._unsaved_notes(database):
                         self._write(database, due, is_last=is_last)
                 except LogError as error:
                     failure = f"{error} Counting goes on, but is not being saved."
@@ -121,17 +122,14 @@ class FieldLog:
                     rows.update(zip(chosen, self._write(database, chosen, name) if chosen else ()))
         return [rows[source] for source in sources]
 
-    def rename(self, row_id: int, name: str) -> Optional[Row]:
-        """None if there is no such row."""
+    def rename(self, row: Row, name: str) -> None:
         with self._writing:
-            if self.row(row_id) is None:
-                return None
-            with self._database_of(row_id).writing() as tables:
-                tables.rename_row(row_id, storable(name))
-            for counting in (source.counting for source in self._counted):
-                if counting.row and counting.row.id == row_id:
-                    counting.row = counting.row._replace(name=storable(name))
-            return self.row(row_id)
+            with self._database_of(row.id).writing() as tables:
+                row = (tables.row(row.id) or row)._replace(name=storable(name))
+                tables.update_row(row)
+                tables.announce(row)
+            for source in self._counted:
+                source.follow_rename(row)
 
     def rows(self, limit: Optional[int] = None) -> List[Row]:
         """Newest first, with those that are not kept before those that are."""
@@ -179,18 +177,19 @@ class FieldLog:
     def _write(
         self, database: Database, sources: Sequence[SourceLog], next_row: Optional[str] = None, is_last: bool = False
     ) -> List[Row]:
-        notes = dict(self._notes) if isinstance(database, LogFile) else {}
+        notes = self._unsaved_notes(database)
+        disguised = {self._file.disguised(name): value for name, value in notes.items() if self._file}
         for source in sources:
-            source.claim(self.sources.index(source))
+            source.claim()
         with database.writing() as tables:
-            for name, value in notes.items():
-                assert self._file
-                tables.set_note(self._file.disguised(name), value)
+            for name, value in disguised.items():
+                tables.set_note(name, value)
             confirmations = [source.write(tables, next_row, is_last) for source in sources]
-        for name, value in notes.items():
-            if self._notes[name] is value:
-                del self._notes[name]
+        self._saved_notes.update(notes)
         return [confirm() for confirm in confirmations]
+
+    def _unsaved_notes(self, database: Database) -> Dict[str, Any]:
+        return dict(self._notes) if database is self._file and self._notes != self._saved_notes else {}
 
     def _row_count(self, source: SourceLog) -> int:
         with source.database.reading() as tables:

@@ -1,11 +1,12 @@
 """One source's part of the field log: its open row, its tracker's memory and its events."""
 
-import logging
+import math
 import time
+from contextlib import suppress
 from typing import Any, Callable, Dict, List, Optional
 
-from fruitjet.runtime.fieldlog.counting import Counting
-from fruitjet.runtime.fieldlog.database import Database, LogError, LogFile
+from fruitjet.runtime.fieldlog.counting import Batch, Counting
+from fruitjet.runtime.fieldlog.database import Database, LogError
 from fruitjet.runtime.fieldlog.records import Event, Row, storable, timestamp
 from fruitjet.runtime.fieldlog.tables import SavedSource, Tables
 from fruitjet.runtime.sources import Source
@@ -14,8 +15,6 @@ from fruitjet.runtime.sources import Source
 _RESERVED_IDS = 10_000
 # The camera may move on after the last fruit, so the tracker's memory is saved again, at doubling intervals.
 _FIRST_REFRESH_S, _LAST_REFRESH_S = 1.0, 600.0
-
-log = logging.getLogger(__name__)
 
 
 class SourceLog:
@@ -26,8 +25,9 @@ class SourceLog:
         self.counting = counting
         self.settings: Dict[str, Any] = {}  # those in force
         self._source, self._board, self._former = source, storable(board), former
-        self._identity: Optional[str] = None
+        self._identity = ""
         self._first_event = 0  # this run's events come after it
+        self._last_event = math.inf  # where it is known, so that a reader who is up to date costs no query
         self._bookmarks: Dict[str, int] = {}
         self._saved_state: Any = None
         self._refresh_s, self._refresh_at = _FIRST_REFRESH_S, 0.0
@@ -44,11 +44,10 @@ class SourceLog:
 
     def events(self, after: int, limit: int) -> List[Event]:
         """Those that are saved, oldest first. There are none while the log cannot be read."""
-        try:
-            with self.database.reading() as tables:
-                return [] if self.id is None else tables.events(self.id, after, limit)
-        except LogError:
-            return []
+        if self.id is not None and after < self._last_event:
+            with suppress(LogError), self.database.reading() as tables:
+                return tables.events(self.id, after, limit)
+        return []
 
     def bookmark(self, reader: str) -> int:
         """The last event that a reader has dealt with. A new reader starts with the events of this run."""
@@ -57,23 +56,22 @@ class SourceLog:
     def set_bookmark(self, reader: str, event_id: int) -> None:
         self._bookmarks[reader] = event_id
 
-    def claim(self, position: int) -> None:
-        """Settles the source's identity. `position` tells apart the sources of a temporary database."""
-        if self._identity is None:
-            if isinstance(self.database, LogFile):
-                wanted = self._source.identity(self.database.key())
-                self._identity = self.database.claim(wanted)
-                if self._identity != wanted:
-                    log.warning("%s is already being counted, so this count is kept in rows of its own.", self.name)
-            else:
-                self._identity = str(position)
+    def follow_rename(self, row: Row) -> None:
+        if row.source_id == self.id:
+            self._last_event = math.inf
+        if self.counting.row and self.counting.row.id == row.id:
+            self.counting.row = self.counting.row._replace(name=row.name)
+
+    def claim(self) -> None:
+        """Settles the source's identity. It comes before `load` and `write`."""
+        self._identity = self._identity or self.database.claim(self._source)
 
     def load(self, tables: Tables) -> None:
         """Takes up the open row where the last run left it. It only reads, so it works on a full disk."""
         saved = self._find(tables)
         self.counting.resume(saved.next_track_id if saved else 1, saved and saved.tracker)
         if saved:
-            self.counting.row, self._first_event = tables.open_row(saved.id), saved.last_event
+            self.counting.row, self._first_event = tables.open_row(saved.id), tables.last_event(saved.id)
             self._bookmarks = tables.note(f"bookmarks of {saved.id}") or {}
 
     def is_due(self) -> bool:
@@ -84,9 +82,26 @@ class SourceLog:
         """Writes what is unsaved, and then starts `next_row` if it is given. Call the result after the commit."""
         if self.counting.row is None:
             self.load(tables)
-        saved = self._find(tables) or tables.add_source(str(self._identity))
+        saved = self._find(tables) or tables.add_source(self._identity)
         state, (batch, next_id, memory) = self._state(), self.counting.snapshot()
-        row = tables.open_row(saved.id) or self._start_row(tables, saved.id, "Row 1")
+        row = self._update(tables, tables.open_row(saved.id) or self._start_row(tables, saved.id, "Row 1"), batch)
+        if next_row is not None:
+            row, memory = self._start_next_row(tables, row, next_row), b""
+        tables.save_source(saved.id, self._identity, next_id + (0 if is_last else _RESERVED_IDS), memory)
+        if state != self._saved_state:
+            tables.set_note(f"bookmarks of {saved.id}", state[1])
+        last_event = tables.last_event(saved.id)
+
+        def committed() -> Row:
+            self.counting.saved(batch, row)
+            self._saved_state, self._last_event = state, last_event
+            self._refresh_s = _FIRST_REFRESH_S if any(batch) else min(2 * self._refresh_s, _LAST_REFRESH_S)
+            self._refresh_at = time.monotonic() + self._refresh_s
+            return row
+
+        return committed
+
+    def _update(self, tables: Tables, row: Row, batch: Batch) -> Row:
         if batch.replaces:
             tables.empty_row(row.id)
         tables.add_counts(row.id, batch.counts)
@@ -94,27 +109,16 @@ class SourceLog:
             tables.add_fruit(row, batch.fruit)
         for track_id, label in batch.reclassified:
             tables.reclassify(row.id, track_id, label)
-        row = (tables.row(row.id) or row)._replace(board=self._board, source=self.name).with_settings(self.settings)
-        tables.update_row(row)
-        if next_row is not None:
-            row, memory = self._start_next_row(tables, row, next_row), b""
-        tables.save_source(saved.id, str(self._identity), next_id + (0 if is_last else _RESERVED_IDS), memory)
-        tables.set_note(f"bookmarks of {saved.id}", state[1])
-
-        def committed() -> Row:
-            self.counting.saved(batch, row)
-            self._saved_state = state
-            self._refresh_s = _FIRST_REFRESH_S if any(batch) else min(2 * self._refresh_s, _LAST_REFRESH_S)
-            self._refresh_at = time.monotonic() + self._refresh_s
-            return row
-
-        return committed
+        current = row._replace(board=self._board, source=self.name).with_settings(self.settings)
+        if current != row:
+            tables.update_row(current)
+        return tables.row(row.id) or current
 
     def _state(self) -> Any:
         return self.settings, dict(self._bookmarks)
 
     def _find(self, tables: Tables) -> Optional[SavedSource]:
-        return tables.source(str(self._identity)) or tables.source(self._former)
+        return tables.source(self._identity) or tables.source(self._former)
 
     def _start_next_row(self, tables: Tables, row: Row, name: str) -> Row:
         closed = row._replace(ended=timestamp(time.time()))

@@ -39,7 +39,6 @@ Place = Tuple[int, float, float, int]  # a row's id, latitude, longitude, and th
 class SavedSource(NamedTuple):
     id: int
     next_track_id: int
-    last_event: int
     tracker: Optional[bytes]
 
 
@@ -67,12 +66,12 @@ class Tables:
         self._run("INSERT OR REPLACE INTO notes VALUES (?, ?)", (storable(name), json.dumps(value)))
 
     def source(self, identity: str) -> Optional[SavedSource]:
-        query = "SELECT id, next_track_id, last_event, tracker FROM sources WHERE identity = ?"
+        query = "SELECT id, next_track_id, tracker FROM sources WHERE identity = ?"
         found = self._run(query, (storable(identity),)).fetchone()
         return found and SavedSource(*found)
 
     def add_source(self, identity: str) -> SavedSource:
-        source = SavedSource(self._next_id("sources"), 1, 0, None)
+        source = SavedSource(self._next_id("sources"), 1, None)
         self._run("INSERT INTO sources (id, identity) VALUES (?, ?)", (source.id, storable(identity)))
         return source
 
@@ -99,13 +98,8 @@ class Tables:
         return Row(*values, {}, [])
 
     def update_row(self, row: Row) -> None:
-        values = (row.board, row.source, row.ended, json.dumps(row.settings), row.id)
-        self._run("UPDATE rows SET board = ?, source = ?, ended = ?, settings = ? WHERE id = ?", values)
-
-    def rename_row(self, row_id: int, name: str) -> None:
-        self._run("UPDATE rows SET name = ? WHERE id = ?", (name, row_id))
-        for row in self._rows("WHERE id = ?", row_id):
-            self.announce(row)
+        values = (row.name, row.board, row.source, row.ended, json.dumps(row.settings), row.id)
+        self._run("UPDATE rows SET name = ?, board = ?, source = ?, ended = ?, settings = ? WHERE id = ?", values)
 
     def add_counts(self, row_id: int, counts: Mapping[str, int]) -> None:
         for label, count in counts.items():
@@ -150,6 +144,9 @@ class Tables:
     def announce(self, row: Row) -> None:
         values = (self._take_event_ids(row.source_id, 1), row.source_id, json.dumps(row.to_json()))
         self._run("INSERT INTO row_events VALUES (?, ?, ?)", values)
+
+    def last_event(self, source_id: int) -> int:
+        return self._value("SELECT last_event FROM sources WHERE id = ?", source_id)
 
     def events(self, source_id: int, after: int, limit: int) -> List[Event]:
         # The upper bound spares an idle source from reading through the events of the others.

@@ -29,6 +29,7 @@ class Loader:
     ) -> None:
         """`options` are keywords of Detector."""
         self.problem: Optional[str] = None
+        self._opener: Opener
         self._models, self._feeds, self._captures, self._options = models, feeds, captures, options
 
     def load(self, progress: Progress) -> None:

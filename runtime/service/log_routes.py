@@ -66,7 +66,7 @@ class LogRoutes:
 
     def rename_row(self, change: schemas.RowChange, row_id: int = _ROW_ID) -> Response:
         """Renames a row, open or closed."""
-        self._log.rename(self._row(row_id).id, _checked_name(change.name))
+        self._log.rename(self._row(row_id), _checked_name(change.name))
         return reply(self._row(row_id).to_json())
 
     def rows_csv(self) -> Response:

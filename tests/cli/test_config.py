@@ -70,7 +70,6 @@ def test_the_command_line_wins(tmp_path):
         ("conf: 0.5", "'conf' is given twice"),
         ("iou: 0,5", "line 9: iou: '0,5' is not a valid"),
         ("iou: nan", "line 9: iou: 'nan' is not a number"),
-        ("port: rtsp://admin:hunter2@camera", "not a valid integer"),
         ("port: [1, 2]", "give one value"),
         ("host: ''", "give a value"),
         ("host: [rtsp://admin:hunter2@camera", "not valid YAML"),

@@ -129,6 +129,13 @@ def test_a_video_shows_its_last_complete_pass_and_is_never_saved(tmp_path, video
     assert not (tmp_path / "state").exists()
 
 
+def test_a_pass_of_a_video_comes_with_each_fruit_under_its_last_class(video):
+    with open_log(None, video) as log:
+        for class_ids, numbers in (([0], range(12)), ([0], range(12)), ([1], range(12, 48)), ([], [0])):
+            show(log, class_ids, numbers=numbers)
+        assert counts(log) == [{"unripe": 1}]
+
+
 def test_kept_and_temporary_rows_change_together_under_one_name(tmp_path, video):
     with open_log(tmp_path, CAMERA, video) as log:
         assert [row.name for row in log.next_row(log.sources, None)] == ["Row 2"] * 2
@@ -172,7 +179,7 @@ def test_a_reader_goes_on_from_its_bookmark_after_a_restart(tmp_path):
         assert [event.kind for event in events] == ["rows", "fruit"]
         source.set_bookmark("mqtt", events[-1].id)
     with open_log(tmp_path) as log:
-        log.rename(1, "north")
+        log.rename(log.row(1), "north")
         (source,) = log.sources
         rest = source.events(source.bookmark("mqtt"), 99)
         assert [event.data.get("label") or event.data["name"] for event in rest] == ["ripe", "ripe", "north"]

@@ -1,3 +1,7 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
@@ -6,8 +10,10 @@ from fruitjet.core.errors import FruitjetError
 from fruitjet.runtime.fieldlog.field_log import FieldLog
 from fruitjet.runtime.frames import Frame, Result, StageTimes
 from fruitjet.runtime.live.classes import hidden_classes, without
+from fruitjet.runtime.live.models import Model, Models
 from fruitjet.runtime.live.settings import KeptSettings, Settings
 from tests.support.blobs import picture
+from tests.support.cameras import wait_for
 
 NAMES = ("ripe", "unripe", "Ripe", "stalk, green")
 MODELS = {"a": NAMES, "b": ("RIPE", "leaf"), "c": ("apple", "pear")}
@@ -57,3 +63,18 @@ def test_a_change_is_kept_until_the_configuration_has_another_value(tmp_path, se
     with FieldLog(tmp_path, "") as log:
         KeptSettings(log, "one", first, {}).keep(Settings("b", 0.6, 0.45, ("leaf",)))
     assert KeptSettings(FieldLog(tmp_path, ""), service, first._replace(conf=conf), given).restore(models) == expected
+
+
+def test_a_change_made_while_another_model_loads_neither_waits_nor_is_lost(blob_model):
+    loaded, opener = threading.Event(), Mock()
+    opener.warmed_up = lambda path, running: (Mock(), running and loaded.wait(60))
+    models = Models(dict.fromkeys("ab", Model.read(blob_model)), Settings("a", 0.25, 0.45, ()), Mock())
+    models.load(opener)
+    with ThreadPoolExecutor(1) as tab:
+        tab.submit(models.change, {"model": "b"})
+        wait_for(lambda: models.loading == "b")
+        models.change({"conf": 0.5, "hide": ["red"]})
+        assert models.settings == ("a", 0.5, 0.45, ("red",))
+        loaded.set()
+    assert (models.settings, models.loading) == (("b", 0.5, 0.45, ("red",)), None)
+    assert models.require().detector.thresholds.conf == 0.5

@@ -2,12 +2,14 @@ import json
 import sys
 from contextlib import ExitStack
 
+import cv2
 import numpy as np
 import psutil
 import pytest
 
 from fruitjet.core.files import state_dir
 from fruitjet.runtime.fieldlog.field_log import FieldLog
+from fruitjet.runtime.sources import PICTURE_FAULTS
 from tests.support.cameras import LoopbackCamera, has_rtsp_server, red_box, wait_for
 from tests.support.commands import fruitjet
 from tests.support.service import Served
@@ -105,6 +107,17 @@ def test_tiles_count_an_object_on_a_seam_once(blob_model, clips):
         served.wait(lambda: served.json("/api/stats")["frames"] > 20 and served.json("/api/counts")["total"] >= 2)
         assert served.json("/api/counts")["counts"] == {"red": 1, "green": 0, "blue": 1}
         assert served.json("/api/rows")[0]["settings"][0]["tile"] == served.json("/api/stats")["tile"] == 128
+
+
+def test_a_black_picture_is_reported_while_results_go_on(blob_model, tmp_path):
+    video = cv2.VideoWriter(str(tmp_path / "black.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 5, (64, 48))
+    video.write(np.zeros((48, 64, 3), np.uint8))
+    video.release()
+    with Served(blob_model, tmp_path / "black.avi", "--size", 64) as served:
+        served.wait(lambda: served.json("/api/stats")["picture_fault"] == "black")
+        stats, metrics = served.json("/api/stats"), served.get("/metrics").text
+        assert (stats["warnings"], stats["problem"]) == ([PICTURE_FAULTS["black"]], None)
+        assert 'fruitjet_picture_fault{fault="black",source="0"} 1' in metrics
 
 
 def test_sigterm_ends_it_cleanly_with_a_viewer_attached_and_keeps_the_recording(blob_model, clips, tmp_path):
