@@ -108,7 +108,6 @@ class Service:
         state = self._state
         state.models.listeners.append(self._record_settings)
         self._record_settings(state.models.settings)
-        state.measure_disk()
         if state.gps:
             workers.enter_context(state.gps)
         workers.enter_context(state.log)
@@ -145,7 +144,6 @@ class Service:
             if fault:
                 return fault
             systemd.report_alive()
-            self._state.measure_disk()
             self._state.loader.fit_late_cameras()
             server.join(_WATCH_EVERY_S)
         return "The HTTP server has stopped."

@@ -5,13 +5,14 @@ import hmac
 import itertools
 import logging
 import secrets
+import shutil
 import sqlite3
 import threading
 import uuid
 from abc import ABC, abstractmethod
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, ContextManager, Iterator, List
+from typing import BinaryIO, ContextManager, Iterator, List, Optional
 
 from fruitjet.core.errors import UnavailableError
 from fruitjet.core.files import replacing
@@ -23,6 +24,7 @@ FILE_NAME = "fieldlog.sqlite"
 FIRST_TEMPORARY_ID = 10**9  # of rows and sources, so that none has the id of a saved one
 
 _BUSY_S = 2.0
+_FULL_BYTES = 2**17
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,9 @@ class Database(ABC):
     @abstractmethod
     def claim(self, source: Source) -> str:
         """An identity for the source that nothing else is counting under, in this service or another."""
+
+    def require_room(self) -> None:  # noqa: B027 (a temporary database seldom reaches a disk)
+        """Raises LogError if the disk is full."""
 
 
 class TemporaryDatabase(Database):
@@ -130,6 +135,18 @@ class LogFile(Database):
             log.warning("%s is already being counted, so this count is kept in rows of its own.", source.name)
         self._claims.append(lock)  # held until `close`, or the end of the process
         return claimed
+
+    def free_bytes(self) -> Optional[int]:
+        for folder in self.path.parents:  # the state folder may be yet to be made
+            with suppress(OSError):
+                return shutil.disk_usage(str(folder)).free
+        return None
+
+    def require_room(self) -> None:
+        """A few more batches may fit in the file's last pages, but nothing that follows can be relied on."""
+        free = self.free_bytes()
+        if free is not None and free < _FULL_BYTES:
+            raise LogError(f"The disk is full, so the field log {self.path} cannot grow. Free some space.")
 
     def close(self) -> None:
         while self._claims:

@@ -35,6 +35,7 @@ class FieldLog:
         self, folder: Optional[Path], board: str, sources: Sequence[Source] = (), gps: Optional[Gps] = None
     ) -> None:
         self.board = board
+        self.free_bytes: Optional[int] = None  # on its disk, at the last batch
         self._file = LogFile(folder) if folder else None
         self._temporary = TemporaryDatabase()
         self.sources = [
@@ -96,15 +97,19 @@ class FieldLog:
         self._notes[name] = value
 
     def save(self, is_last: bool = False) -> None:
+        """Writes whatever is due. After a failure everything is, so that the problem clears only on a success."""
         with self._writing:
-            failure = None
+            self.free_bytes, failure = self._file.free_bytes() if self._file else None, None
             for database in self._databases():
-                due = [one for one in self._counted if one.database is database and (is_last or one.is_due())]
+                sources = [source for source in self._counted if source.database is database]
+                due = [source for source in sources if is_last or self._failure or source.is_due()]
                 try:
                     if due or self._unsaved_notes(database):
                         self._write(database, due, is_last=is_last)
+                    if sources:
+                        database.require_room()
                 except LogError as error:
-                    failure = f"{error} Counting goes on, but is not being saved."
+                    failure = f"{error} Counting goes on, but a restart would lose what is not saved."
             if failure != self._failure:
                 log.warning("%s", failure or "The field log is being saved again.")
             self._failure = failure
@@ -116,10 +121,12 @@ class FieldLog:
             rows: Dict[SourceLog, Row] = {}
             for database in reversed(self._databases()):  # the file first, as the likelier to fail
                 chosen = [source for source in sources if source.database is database]
-                with ExitStack() as changes:
-                    for source in chosen:
-                        changes.enter_context(source.counting.changing_row())
-                    rows.update(zip(chosen, self._write(database, chosen, name) if chosen else ()))
+                if chosen:
+                    database.require_room()
+                    with ExitStack() as changes:
+                        for source in chosen:
+                            changes.enter_context(source.counting.changing_row())
+                        rows.update(zip(chosen, self._write(database, chosen, name)))
         return [rows[source] for source in sources]
 
     def rename(self, row: Row, name: str) -> None:

@@ -1,15 +1,12 @@
 """Everything that one running service holds, and what it reports about itself."""
 
 import importlib
-import shutil
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Dict, Optional, Sequence
 
 from fruitjet.core.errors import UnavailableError
-from fruitjet.core.files import state_dir
 from fruitjet.runtime.drawing import class_colour
 from fruitjet.runtime.fieldlog.field_log import FieldLog
 from fruitjet.runtime.fieldlog.gps import Gps
@@ -39,7 +36,6 @@ class ServiceState:
     log: FieldLog
     outputs: Outputs
     gps: Optional[Gps]
-    disk_free_mb: Optional[float] = None
 
     def channel(self, source: int) -> Channel:
         from starlette.exceptions import HTTPException  # the web stack loads later, while the model does
@@ -71,7 +67,7 @@ class ServiceState:
             "row": self._row(channel),
             **self._model(),
             **_hardware(readings),
-            "disk": {"free_mb": self.disk_free_mb},
+            "disk": {"free_mb": self.log.free_bytes and round(self.log.free_bytes / 2**20, 1)},
             "problem": problem,
             **self._warnings(channel),
             "advice": explain_rate(readings, info, channel.fps(), channel.offered_fps()) if info else [],
@@ -97,12 +93,6 @@ class ServiceState:
         counted = (channel.log.counting.counts() for channel in channels if channel.log)
         counts = merged_counts(self.models.known[settings.model].card.names, *counted)
         return {"counts": counts, "total": shown_total(counts, settings.hidden)}
-
-    def measure_disk(self) -> None:
-        folder = state_dir()
-        with suppress(OSError):
-            existing = next(path for path in (folder, *folder.parents) if path.exists())
-            self.disk_free_mb = round(shutil.disk_usage(str(existing)).free / 2**20, 1)
 
     def _row(self, channel: Channel) -> Optional[Dict[str, Any]]:
         row = channel.log and channel.log.counting.row

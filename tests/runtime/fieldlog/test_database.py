@@ -45,6 +45,13 @@ def test_a_full_disk_is_reported_refuses_a_new_row_and_loses_nothing(tmp_path, m
             assert counts(FieldLog(card, "")) == [{"ripe": 2, "unripe": 3, "peduncle": 1}]
 
 
+def test_a_full_disk_is_reported_before_any_write_fails(tmp_path):
+    with small_disk(tmp_path / "card") as card, open_log(card) as log:
+        fill(card)
+        log.save()
+        assert ("disk is full" in log.problem, log.free_bytes) == (True, 0)
+
+
 def test_counting_goes_on_until_a_log_that_cannot_be_opened_can(tmp_path):
     with open_log(tmp_path) as log:
         earlier = show(log, [0])
