@@ -16,7 +16,7 @@ from fruitjet.runtime.service.slots import Slots
 
 MAX_UPLOADS = 4
 MAX_PIXELS = 51_000_000  # a 50-megapixel phone photo
-_DECODING_BYTES = 310_000_000  # enough for such a photo when it has to be turned upright
+_DECODING_BYTES = 245_000_000  # enough for such a JPEG or PNG, and keeps the service under 500 MB
 _IN_MEMORY_BYTES = 4 * 2**20  # a larger body waits in a temporary file
 
 

@@ -17,12 +17,17 @@ function setText(target, text) {
   if (target.textContent !== text) target.textContent = text;
 }
 
-/** Rebuilds a list only when its items change, so that a tap in progress keeps its target. */
+/** Rebuilds only the entries whose items have changed, and none that is being pressed or typed in. */
 function fill(id, items, build) {
   const list = byId(id);
-  const key = JSON.stringify(items);
-  if (list.filledWith !== key) list.replaceChildren(...items.map(build));
-  list.filledWith = key;
+  items.forEach((item, index) => {
+    const [key, entry] = [JSON.stringify(item), list.children[index]];
+    if (entry?.key === key || entry?.querySelector(":active, input:focus")) return;
+    const made = Object.assign(build(item), { key });
+    if (entry) entry.replaceWith(made);
+    else list.append(made);
+  });
+  while (list.children.length > items.length) list.lastChild.remove();
 }
 
 function swatch(colour) {

@@ -17,7 +17,7 @@ async function refreshRows() {
   fill("day", days, (day) => new Option(day, day));
   menu.value = days.includes(earlierDay) ? earlierDay : days[0];
   menu.hidden = days.length < 2;
-  if (!document.activeElement.matches("#row-list input")) showRows();
+  showRows();
 }
 
 const rowsOfDay = () => rows.filter((row) => daysOf(row).includes(byId("day").value));
@@ -28,12 +28,12 @@ function showRows() {
   const classes = [...new Set(shown.flatMap((row) => seenIn(row).map(([name]) => name)))];
   setText(byId("day-total"), `${number(sum(shown.map((row) => row.total)))} counted on ${byId("day").value}`);
   byId("legend").replaceChildren(...classes.map((name) => element("li", {}, swatch(colourOf(name)), element("bdi", {}, name))));
-  fill("row-list", shown, (row) => rowItem(row, longest));
+  fill("row-list", shown.map((row) => ({ row, longest, model: settings?.model })), rowItem);
 }
 
 const seenIn = (row) => shownCounts(row).filter(([, count]) => count);
 
-function rowItem(row, longest) {
+function rowItem({ row, longest }) {
   const name = element("input", { value: row.name, dir: "auto", enterKeyHint: "done", ariaLabel: `Name of ${row.name} on ${row.source}` });
   name.onchange = () => renameRow(row, name);
   name.onkeydown = ({ key }) => key === "Enter" && name.blur();

@@ -33,9 +33,9 @@ function showClasses() {
   const names = [...new Set(settings.names)];
   byId("class-tools").hidden = names.length <= FEW_CLASSES;
   if (byId("class-tools").hidden) byId("class-search").value = "";
-  fill("classes", names, (name) => {
+  fill("classes", names.map((name) => [name, colourOf(name)]), ([name, colour]) => {
     const onclick = () => switchClasses([name], !isClassOn(name));
-    return element("button", { onclick }, swatch(colourOf(name)), element("bdi", {}, name));
+    return element("button", { onclick }, swatch(colour), element("bdi", {}, name));
   });
   all("#classes button").forEach((button, index) => {
     button.setAttribute("aria-pressed", isClassOn(names[index]));
