@@ -5,7 +5,6 @@ from typing import Any
 
 from starlette.exceptions import HTTPException
 
-_CPU_SHARE = 0.08  # of one core
 _BURST_S = 0.1
 _LONGEST_DELAY_S = 0.3
 
@@ -33,9 +32,9 @@ class CpuBudget:
     def __init__(self) -> None:
         self._used = self._resume = 0.0
 
-    def delay(self) -> float:
+    def delay(self, share: float) -> float:
         """The seconds to wait, to pay for the work done so far."""
         now, used = time.monotonic(), time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
-        resume = max(self._resume, now - _BURST_S) + (used - self._used) / _CPU_SHARE
+        resume = max(self._resume, now - _BURST_S) + (used - self._used) / share
         self._used, self._resume = used, min(resume, now + _LONGEST_DELAY_S)
         return max(0.0, self._resume - now)

@@ -18,6 +18,8 @@ from fruitjet.runtime.service.slots import CpuBudget, Slots
 
 MAX_VIEWERS = 32
 _PATIENCE_S = 1.0
+# Shares of a core. One page has two requests under way at most, and on a Nano needs more to look smooth.
+_ONE_PAGE_CPU, _MANY_PAGES_CPU = 0.2, 0.08
 
 Encode = Callable[[Result], bytes]
 
@@ -55,7 +57,7 @@ class Viewers:
     async def frame(self, channel: Channel, after: int, side: int) -> Response:
         asked = time.monotonic()
         with self._pictures:
-            await asyncio.sleep(self._budget.delay())
+            await asyncio.sleep(self._budget.delay(_ONE_PAGE_CPU if self._pictures.used <= 2 else _MANY_PAGES_CPU))
             if not await self._has_news(channel, after):
                 fresh(channel)
                 return Response(status_code=204)

@@ -89,7 +89,7 @@ def test_pages_are_held_to_their_share_of_a_core(monkeypatch):
     for _ in range(1000):
         clocks["cpu"] += 0.002
         clocks["wall"] += 0.002
-        clocks["wall"] += budget.delay()
+        clocks["wall"] += budget.delay(0.08)
     assert clocks["cpu"] / (clocks["wall"] - 100) == pytest.approx(0.08, rel=0.01)
 
 
