@@ -39,9 +39,14 @@ async function repeat(step, pause, onFailure = () => {}) {
   }
 }
 
-/** Keeps a section up to date, but only while it can be seen. */
+/** Keeps a section up to date, but only while it can be seen. A slow step rests longer, to leave room for pictures. */
 function repeatOnScreen(id, step, pause) {
-  repeat(() => isOnScreen(id) && step().then(() => sleep(pause)), 0.3);
+  repeat(async () => {
+    if (!isOnScreen(id)) return;
+    const started = now();
+    await step();
+    await sleep(pause + 5 * (now() - started));
+  }, 0.3);
 }
 
 let noticeTimer;
