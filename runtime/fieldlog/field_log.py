@@ -34,12 +34,12 @@ class FieldLog:
     def __init__(
         self, folder: Optional[Path], board: str, sources: Sequence[Source] = (), gps: Optional[Gps] = None
     ) -> None:
-        self.board = board
+        self.board = storable(board)
         self.free_bytes: Optional[int] = None  # on its disk, at the last batch
         self._file = LogFile(folder) if folder else None
         self._temporary = TemporaryDatabase()
         self.sources = [
-            SourceLog(source, self._database_for(source), board, Counting(gps, source.is_video), former)
+            SourceLog(source, self._database_for(source), self.board, Counting(gps, source.is_video), former)
             if source.is_tracked
             else None
             for source, former in zip(sources, former_identities(sources))

@@ -24,7 +24,7 @@ class SourceLog:
         self.database = database
         self.counting = counting
         self.settings: Dict[str, Any] = {}  # those in force
-        self._source, self._board, self._former = source, storable(board), former
+        self._source, self._board, self._former = source, board, former
         self._identity = ""
         self._first_event = 0  # this run's events come after it
         self._last_event = math.inf  # where it is known, so that a reader who is up to date costs no query

@@ -76,4 +76,4 @@ class Loader:
             self.problem = _MISFIT
 
     def _absent(self) -> int:
-        return sum(feed.status().frames == 0 for feed in self._feeds)
+        return sum(feed.peek() is None for feed in self._feeds)

@@ -10,6 +10,7 @@ from fruitjet.core.letterbox import PADDING
 from fruitjet.runtime.detector import Detector
 from fruitjet.runtime.frames import Frame, StageTimes
 from fruitjet.runtime.sources import CaptureOptions, Feed
+from fruitjet.runtime.tiling import inferences
 
 _LIKELIEST_SIZE = (1280, 720)
 
@@ -23,25 +24,29 @@ class Opener:
         self.guesses = frames.count(None)
         self._options = options
         self._sample = next(filter(None, frames), None) or _blank(captures[0])
-        self.shapes = [(frame or _blank(capture)).shape for frame, capture in zip(frames, captures)]
+        self._shapes = [(frame or _blank(capture)).shape for frame, capture in zip(frames, captures)]
         if any(feed.source.is_folder for feed in feeds):
-            self.shapes = []
+            self._shapes = []
 
     def aspects(self) -> Set[Fraction]:
-        return {Fraction(*shape) for shape in self.shapes}
+        return {Fraction(*shape) for shape in self._shapes}
 
     def open(self, path: Path, **options: Any) -> Detector:
-        return Detector(path, frames=self.shapes, sample=self._sample.image, **{**self._options, **options})
+        return Detector(path, frames=self._shapes, sample=self._sample.image, **{**self._options, **options})
 
     def warmed_up(self, path: Path, running: Optional[Detector]) -> Tuple[Detector, StageTimes]:
-        """Beside a `running` model there is no memory for a build, and a slower back end would be a silent loss."""
+        """Gives the times of one inference too.
+
+        Beside a `running` model there is no memory for a build, and a slower back end would be a silent loss.
+        """
         limits = {"backend": running.engine.info.backend, "may_build": False} if running else {}
         detector = self.open(path, **limits)
         try:
-            return detector, detector.submit(self._sample).result().times
+            times = detector.submit(self._sample).result().times
         except BaseException:
             detector.close()
             raise
+        return detector, StageTimes._make(each / inferences(self._sample.shape, detector.tile) for each in times)
 
 
 def _blank(capture: CaptureOptions) -> Frame:

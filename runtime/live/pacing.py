@@ -26,6 +26,6 @@ class Pacer:
         return math.inf
 
     def began(self, now: float, usual: StageTimes) -> None:
-        """The device has just started on a frame. `usual` holds sums over its tiles."""
-        ahead_ms = _MARGIN_MS + (usual.inference_ms * _MARGIN + usual.preprocess_ms) / self.inferences
-        self._next_due = now + (usual.inference_ms - ahead_ms) / 1e3
+        """The device has just started on a frame. `usual` is for one inference."""
+        due_ms = usual.inference_ms * (self.inferences - _MARGIN) - usual.preprocess_ms - _MARGIN_MS
+        self._next_due = now + due_ms / 1e3

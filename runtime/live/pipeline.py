@@ -27,6 +27,7 @@ class _Job(NamedTuple):
     channel: int
     future: "Future[Result]"
     submitted: float
+    inferences: int
 
 
 class Pipeline:
@@ -45,7 +46,7 @@ class Pipeline:
         self._swapping = threading.Lock()
         self._closing = self._wants_frame = False
         self._failure: Optional[str] = None
-        self._progressed = self._upload_until = time.monotonic()
+        self._progressed = self._tiles_done_by = time.monotonic()
         self._thread = threading.Thread(target=self._run, name="fruitjet-pipeline", daemon=True)
 
     def start(self) -> None:
@@ -53,7 +54,7 @@ class Pipeline:
             channel.feed.start()
 
     def use(self, detector: Detector, usual: StageTimes) -> None:
-        """Once this returns, the previous detector gets no more frames. `usual` is how long this one takes."""
+        """Once this returns, the previous detector gets no more frames. `usual` is for one inference."""
         with self._swapping:
             self._detector, self._usual, self._pacer = detector, usual, Pacer(detector.engine)
         if self._thread.ident is None:
@@ -62,10 +63,8 @@ class Pipeline:
 
     def detect(self, frame: Frame) -> Result:
         """A picture from outside, between the sources' frames."""
-        # A large photo in tiles keeps the sources waiting for long, which is no sign of a hung engine.
-        each_s = self._usual.inference_ms / self._pacer.inferences / 1e3
-        self._upload_until = time.monotonic() + 2 * each_s * inferences(frame.shape, self._detector.tile)
-        return without(self._submit(frame).result(), self.hidden)
+        future, _ = self._submit(frame)
+        return without(future.result(), self.hidden)
 
     def fault(self) -> Optional[str]:
         """What has stopped for good, or None while every worker is progressing."""
@@ -74,7 +73,7 @@ class Pipeline:
                 return f"The reader of {channel.source.name} has died."
         if self._failure or self._thread.ident is None:
             return self._failure
-        stalled = time.monotonic() - max(self._progressed, self._upload_until)
+        stalled = time.monotonic() - max(self._progressed, self._tiles_done_by)
         if stalled > max(_HUNG_AFTER_S, _HUNG_AFTER_INFERENCES * self._usual.inference_ms / 1e3):
             return f"The engine has given no result for {stalled:.0f} s."
         return None
@@ -124,19 +123,23 @@ class Pipeline:
                 self._wants_frame = False
                 self._turns.remove(index)
                 self._turns.append(index)
-                tile = self._detector.tile
-                self._pacer.inferences = inferences(frame.shape, tile) if tile else 1
-                future = self._submit(frame)
+                future, count = self._submit(frame)
+                self._pacer.inferences = count
                 future.add_done_callback(self._finished)
-                self._jobs.append(_Job(index, future, now))
+                self._jobs.append(_Job(index, future, now, count))
                 if channel.log:
                     channel.log.counting.prepare(frame)
                 return True
         return False
 
-    def _submit(self, frame: Frame) -> "Future[Result]":
+    def _submit(self, frame: Frame) -> Tuple["Future[Result]", int]:
+        """Also gives the number of inferences that the frame takes."""
         with self._swapping:
-            return self._detector.submit(frame)
+            count = inferences(frame.shape, self._detector.tile) if self._detector.tile else 1
+            if count > 1:  # a large photo's tiles keep the sources waiting, which is no sign of a hung engine
+                busy_s = 2 * count * self._usual.inference_ms / 1e3
+                self._tiles_done_by = max(self._tiles_done_by, time.monotonic() + busy_s)
+            return self._detector.submit(frame), count
 
     def _on_frame(self) -> None:
         if self._wants_frame:  # a busy engine's next result wakes the thread anyway
@@ -151,6 +154,7 @@ class Pipeline:
         while self._jobs and self._jobs[0].future.done():
             job = self._jobs.popleft()
             result = self.channels[job.channel].publish(job.future.result(), self.hidden)
-            self._usual = StageTimes._make([0.8 * old + 0.2 * new for old, new in zip(self._usual, result.times)])
+            share = 0.2 / job.inferences
+            self._usual = StageTimes._make([0.8 * old + share * new for old, new in zip(self._usual, result.times)])
             for listener in self.listeners:
                 listener(job.channel, result)

@@ -12,7 +12,7 @@ from starlette.responses import Response, StreamingResponse
 
 from fruitjet.core.errors import FruitjetError
 from fruitjet.runtime.fieldlog import downloads
-from fruitjet.runtime.fieldlog.records import Row, storable
+from fruitjet.runtime.fieldlog.records import Row
 from fruitjet.runtime.service import schemas
 from fruitjet.runtime.service.replies import compressed, gives, reply
 from fruitjet.runtime.service.state import ServiceState
@@ -96,7 +96,7 @@ class LogRoutes:
         return self._log.rows() if row_id is None else [self._row(row_id)]
 
     def _download(self, parts: Iterable[str], kind: str, media_type: str) -> Response:
-        name = quote(f"{storable(self._log.board)}-{time.strftime('%Y-%m-%d')}-{kind}", safe="")
+        name = quote(f"{self._log.board}-{time.strftime('%Y-%m-%d')}-{kind}", safe="")
         headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
         return StreamingResponse(iter(parts), media_type=media_type, headers=headers)
 

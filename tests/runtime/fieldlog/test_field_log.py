@@ -37,6 +37,8 @@ def test_a_restart_before_a_still_scene_counts_nothing_again(tmp_path):
         with open_log(tmp_path) as log:
             assert sorted(show(log, FIVE_RIPE)) == [1, 2, 3, 4, 5]
             assert counts(log) == [{"ripe": 5}]
+        with open_log(tmp_path):
+            pass  # the camera was off for this run
 
 
 def test_after_a_power_cut_the_unsaved_fruit_count_once_under_new_ids(tmp_path):

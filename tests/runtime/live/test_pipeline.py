@@ -1,7 +1,7 @@
 import math
 import queue
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +9,7 @@ import pytest
 from fruitjet.core.detections import Detections
 from fruitjet.runtime.frames import Frame, Result, StageTimes
 from fruitjet.runtime.live import channel as channel_module
+from fruitjet.runtime.live import pipeline as pipeline_module
 from fruitjet.runtime.live.pacing import Pacer
 from fruitjet.runtime.live.pipeline import Pipeline
 from fruitjet.runtime.sources import Source, feed
@@ -146,6 +147,23 @@ def test_cameras_take_turns(run):
     assert turns == "abcabca"
 
 
+@pytest.mark.parametrize(("tile", "is_hung"), [(None, True), (64, False)])
+def test_the_engine_is_given_time_for_all_the_tiles_of_a_large_upload(run, monkeypatch, tile, is_hung):
+    camera = HandCamera("a")
+    pipeline, detector, _ = run(camera)
+    detector.tile = tile
+    with ThreadPoolExecutor(1) as client:
+        client.submit(pipeline.detect, Frame(picture(1000, 1000)))  # 400 tiles of 0.1 s
+        _, finish = detector.next()
+        camera.show(0)
+        detector.next()
+        with monkeypatch.context() as patch:
+            patch.setattr(pipeline_module, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 15))
+            fault = pipeline.fault()
+        finish()
+    assert bool(fault) == is_hung
+
+
 def test_an_engine_error_is_a_fault(run):
     camera = HandCamera("a")
     pipeline, detector, _ = run(camera)
@@ -160,7 +178,7 @@ def test_tiles_fill_a_cpu_with_one_frame_and_a_gpu_gets_the_next_during_the_last
     cpu.inferences = gpu.inferences = 5
     gpu.began(10.0, TIMES)
     assert cpu.delay(running=1, now=10.0) == math.inf
-    assert 0.08 < gpu.delay(running=1, now=10.0) < 0.1
+    assert 0.4 < gpu.delay(running=1, now=10.0) < 0.5
 
 
 def test_a_gpu_gets_its_next_frame_shortly_before_it_is_free():
