@@ -66,4 +66,5 @@ class Routes:
     def change_settings(self, change: schemas.SettingsChange) -> Response:
         """Changes the fields that are given. The old model serves until a new one is loaded."""
         self._state.models.change({key: value for key, value in change if value is not None})
+        self._state.log.save()  # a change that was answered survives a power cut
         return reply(self._state.settings())
