@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from typing import Any, Generator, Iterable, TypeVar
+from typing import Any, Generator, Iterable, Optional, TypeVar
 
 T = TypeVar("T")
 
@@ -52,9 +52,9 @@ def read_ahead(items: Iterable[T], ahead: int = 2) -> Generator[T, None, None]:
 class SharedGenerator(Generator[T, None, None]):
     """A generator that one thread may close while another is waiting for its next item. Closing sets `stop` first."""
 
-    def __init__(self, generator: Generator[T, None, None], stop: threading.Event) -> None:
+    def __init__(self, generator: Generator[T, None, None], stop: Optional[threading.Event] = None) -> None:
         self._generator: Any = generator
-        self._stop = stop
+        self._stop = stop or threading.Event()
         self._running = threading.RLock()
 
     def send(self, value: None) -> T:

@@ -90,7 +90,7 @@ class Source(ABC):
 
     @abstractmethod
     def frames(self) -> Frames:
-        """Every frame, in order. Closing the generator releases the source."""
+        """Every frame, in order. Closing the generator, from any thread, releases the source."""
 
     @abstractmethod
     def live(self, stop: threading.Event) -> Arrivals:
@@ -102,7 +102,7 @@ class Source(ABC):
 
 def read_ahead(frames: Frames) -> Frames:
     """Runs a generator on another thread, a few frames ahead of the caller."""
-    return SharedGenerator(ahead.read_ahead(frames), threading.Event())
+    return SharedGenerator(ahead.read_ahead(frames))
 
 
 def paced(frames: Frames, fps: float, stop: threading.Event) -> Frames:
