@@ -5,7 +5,7 @@ from typing import Optional
 
 import click
 
-from fruitjet.cli.options import PATH, output_option, together
+from fruitjet.cli.options import PATH, choice, output_option, together
 from fruitjet.cli.output import refuse_overwriting, show_progress
 
 code_option = click.option(
@@ -25,6 +25,13 @@ conversion_options = together(
 @click.argument("model", type=PATH)
 @output_option(".onnx", text="The model file to write, such as model.onnx.")
 @conversion_options
+@click.option(
+    "--format",
+    "file_format",
+    type=choice("fruitjet", "ultralytics"),
+    default="fruitjet",
+    help="ultralytics writes that library's output layout and metadata, for use there.",
+)
 def command(
     model: Path,
     output: Path,
@@ -32,15 +39,17 @@ def command(
     names_file: Optional[Path],
     code: Optional[Path],
     layout: Optional[str],
+    file_format: str,
 ) -> None:
     """Convert a checkpoint or ONNX file to a checked model file, or change a model file's size or names."""
     from fruitjet.evaluation.names import read_names
-    from fruitjet.workflows.models import export_model
+    from fruitjet.workflows.models import export_for_ultralytics, export_model
 
     refuse_overwriting(output, model, names_file or model)
     names = None if names_file is None else read_names(names_file)
+    export = export_for_ultralytics if file_format == "ultralytics" else export_model
     with show_progress() as progress:
-        card = export_model(model, output, size=size, names=names, code=code, layout=layout, progress=progress)
+        card = export(model, output, size=size, names=names, code=code, layout=layout, progress=progress)
     click.echo(
         f"Wrote {output}: size {card.size}, {len(card.names)} {'class' if len(card.names) == 1 else 'classes'}, "
         f"{card.parameters / 1e6:.2f} M parameters, {card.gflops:.1f} GFLOPs at 640x640."

@@ -65,6 +65,9 @@ def export_checkpoint(
 def _checked_graph(checkpoint: Checkpoint, size: int) -> tuple[onnx.ModelProto, Shape | None]:
     """With free sides where the network allows. Otherwise at one square shape, which is also returned."""
     stride, square = checkpoint.stride, Shape(size, size)
+    if checkpoint.fixed_shape:
+        checkpoint.input_size(size)  # refuses any other
+        return _checked(checkpoint, square, [square, square]), square
     try:
         return _checked(checkpoint, None, [fit_shape(_WIDE_FRAME, size, stride), Shape(5 * stride, 3 * stride)]), None
     except ModelError:

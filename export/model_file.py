@@ -14,10 +14,12 @@ from fruitjet.engines.base import EngineRequest
 
 OPSET = 13  # the most that TensorRT 8.2 parses
 IR_VERSION = 7
+# Ultralytics would read our boxes as its scores. It takes this key for a number, so it stops and shows the text.
+_NOT_FOR_ULTRALYTICS = {"stride": "First run: fruitjet export MODEL --format ultralytics -o FILE.onnx"}
 
 
 def write_model_file(model: onnx.ModelProto, card: ModelCard, path: Path) -> None:
-    onnx.helper.set_model_props(model, {CARD_KEY: json.dumps(card.to_json())})
+    onnx.helper.set_model_props(model, {CARD_KEY: json.dumps(card.to_json()), **_NOT_FOR_ULTRALYTICS})
     with replacing(path) as partial:
         partial.write_bytes(model.SerializeToString())
 

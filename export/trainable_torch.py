@@ -1,6 +1,7 @@
 """Loads any model as a `Network`, which can be trained, pruned, explained and saved."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,37 +16,38 @@ from fruitjet.export.foreign.convert import converted
 from fruitjet.export.foreign.source import Source, load_onnx
 from fruitjet.export.foreign.trial import run
 from fruitjet.export.tracing_torch import trace, trial_images
-from fruitjet.networks.checkpoint import Checkpoint, is_checkpoint, load_checkpoint
+from fruitjet.networks.checkpoint import Checkpoint, input_stride, is_checkpoint, load_checkpoint
+from fruitjet.networks.checkpoints.json_description import is_describable
 from fruitjet.networks.graph.importing import import_graph
-from fruitjet.networks.graph.steps import FREE_AXES
+from fruitjet.networks.graph.steps import BATCH, FREE_AXES
 from fruitjet.networks.heads import Dense, same_rows
 from fruitjet.networks.network import Network
 from fruitjet.runtime.bundled import locate_model
 
-Original = Callable[[Tensor], Dense]
+_Original = Callable[[Tensor], Dense]
+_Read = Callable[[Tensor, Sequence[int], int | None], Network]  # takes `import_graph`'s images, fixed_axes and side
 
 
 def load_trainable(path: Path, code: Path | None = None) -> Checkpoint:
-    """From a checkpoint or an ONNX file. `code` is the folder with a checkpoint's own classes, which are then run."""
+    """From a checkpoint or an ONNX file. `code` is the folder with a .pt file's own classes, which are run."""
     path = locate_model(path)
-    if is_checkpoint(path):
-        checkpoint = load_checkpoint(path, code)
-        if isinstance(checkpoint.network, Network) and code is None:
-            return checkpoint
-    elif code is not None:
-        raise ModelError(f"--code is for a checkpoint, and {path} is an ONNX file. Leave it out.")
-    else:
+    if not is_checkpoint(path):
         return _from_onnx(path)
-    return replace(checkpoint, network=_explained(path, lambda: _from_code(checkpoint)))
+    checkpoint = load_checkpoint(path, code)
+    if code is None or is_describable(checkpoint.network):
+        return checkpoint
+    with _explaining(path):
+        return _from_code(checkpoint)
 
 
-def _explained(path: Path, read: Callable[[], Network]) -> Network:
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
     try:
-        return read()
+        yield
     except ModelError as error:
         raise ModelError(
-            f"{path} cannot be trained, pruned or explained: {error}. "
-            f"It can still be run, and fruitjet quantize can make its export faster."
+            f"{path} cannot be trained, pruned or explained: {str(error).rstrip('.')}. "
+            "To make it faster without training, export it and run fruitjet quantize."
         ) from error
 
 
@@ -57,65 +59,66 @@ def _from_onnx(path: Path) -> Checkpoint:
         boxes, scores = map(torch.from_numpy, run(model, {INPUT: images.numpy()}))
         return boxes, scores
 
-    # Exporters store fixed numbers as they do weights. The single ones are nearly always fixed.
-    learned = {
-        tensor.name
-        for tensor in model.graph.initializer
-        if tensor.data_type == onnx.TensorProto.FLOAT and max(tensor.dims, default=1) > 1
-        if not tensor.name.startswith("fruitjet/")
-    }
-    shape = card.fixed_shape or _trial_shape(card.stride)
-    fixed_axes = FREE_AXES if card.fixed_shape else (0,)
-    network = _explained(path, lambda: _imported(model, original, shape, card.stride, fixed_axes, learned))
-    size = card.trained_size or card.size
-    accuracy = card.accuracy if size == card.size and card.precision == "fp32" else None
-    return Checkpoint(network, card.stride, len(card.names), card.names, size, card.origin, accuracy, card.tile)
+    def read(images: Tensor, fixed_axes: Sequence[int], side: int | None) -> Network:
+        return import_graph(model.graph, images, original(images), _weights(model), fixed_axes or [BATCH], side)
+
+    with _explaining(path):
+        shape = card.fixed_shape or Shape(card.size, card.size)
+        network, stride = _most_flexible(read, original, card.stride, shape, may_be_free=card.fixed_shape is None)
+    accuracy = card.accuracy if card.precision == "fp32" else None
+    return Checkpoint(network, stride, len(card.names), card.names, card.size, card.origin, accuracy, card.tile)
 
 
-def _from_code(checkpoint: Checkpoint) -> Network:
-    module, stride = checkpoint.network, checkpoint.stride
-    learned = {name for name, _ in module.named_parameters(remove_duplicate=False)}
-
-    def read(shape: Shape, fixed_axes: Sequence[int]) -> Network:
-        model = trace(module, trial_images(shape), [axis for axis in FREE_AXES if axis not in fixed_axes], fold=False)
-        return _imported(model, module, shape, stride, fixed_axes, learned)
-
-    try:
-        return read(_trial_shape(stride), ())
-    except ModelError:  # code that turns a size into a plain number needs the treatment of a fixed ONNX file
-        return read(Shape(checkpoint.input_size(), checkpoint.input_size()), FREE_AXES)
+def _weights(model: onnx.ModelProto) -> set[str]:
+    """Exporters store fixed numbers as they store weights. A single number is nearly always fixed."""
+    floats = (tensor for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT)
+    return {x.name for x in floats if max(x.dims, default=1) > 1 and not x.name.startswith("fruitjet/")}
 
 
-def _trial_shape(stride: int) -> Shape:
-    return Shape(4 * stride, 6 * stride)
+def _from_code(checkpoint: Checkpoint) -> Checkpoint:
+    module, size = checkpoint.network, checkpoint.input_size()
+    weights = {name for name, _ in module.named_parameters(remove_duplicate=False)}
+
+    def read(images: Tensor, fixed_axes: Sequence[int], side: int | None) -> Network:
+        model = trace(module, images, () if fixed_axes else FREE_AXES, fold=False)
+        return import_graph(model.graph, images, module(images), weights, fixed_axes, side)
+
+    network, stride = _most_flexible(read, module, checkpoint.stride, Shape(size, size), may_be_free=True)
+    return replace(checkpoint, network=network, stride=stride, trained_size=network.side or checkpoint.trained_size)
 
 
 @torch.no_grad()
-def _imported(
-    model: onnx.ModelProto,
-    original: Original,
-    shape: Shape,
-    stride: int,
-    fixed_axes: Sequence[int],
-    learned: Collection[str],
-) -> Network:
-    images = trial_images(shape)
-    network = import_graph(model.graph, images, original(images), fixed_axes, learned)
-    _check_other_input(network, original, stride)
-    return network
+def _most_flexible(
+    read: _Read, original: _Original, stride: int, shape: Shape, may_be_free: bool
+) -> tuple[Network, int]:
+    """The network and its stride. Its sizes are the graph's own, else inferred, else fixed at `shape`."""
+    attempts = [(Shape(4 * stride, 6 * stride), ())] if may_be_free else []
+    for trial_shape, fixed_axes in (*attempts, (shape, FREE_AXES)):
+        with suppress(AssertionError, ModelError, RuntimeError):  # the last attempt below names the cause
+            network = read(trial_images(trial_shape), fixed_axes, None)
+            found = input_stride(network, stride)
+            if found and _follows(network, original, Shape(5 * found, 3 * found)):
+                return network, found
+    network = read(trial_images(shape), FREE_AXES, shape.width)
+    if shape.height != shape.width:
+        raise ModelError(f"it runs at {shape} only, and training needs a square")
+    if not _follows(network, original, shape):
+        raise ModelError("it cannot take several pictures at once")
+    return network, stride
 
 
-def _check_other_input(network: Network, original: Original, stride: int) -> None:
-    """A batch of another shape must give what the original gives for each picture, if it takes that shape."""
-    pictures = [trial_images(Shape(6 * stride, 2 * stride), seed) for seed in (1, 2)]
+def _follows(network: Network, original: _Original, shape: Shape) -> bool:
+    """Whether a batch gives what the original gives for each of its pictures, if the original takes that shape."""
+    pictures = [trial_images(shape, seed) for seed in (1, 2)]
     try:
-        together = network(torch.cat(pictures))
-    except (IndexError, RuntimeError) as error:
-        raise ModelError(f"it runs at one input size only ({error})") from error
+        boxes, scores = network(torch.cat(pictures))
+    except (IndexError, RuntimeError):
+        return False
     for index, images in enumerate(pictures):
         try:
             alone = original(images)
-        except (ModelError, RuntimeError):
+        except (AssertionError, ModelError, RuntimeError):
             alone = network(images)
-        if not same_rows((together[0][index, None], together[1][index, None]), alone):
-            raise ModelError("its graph does not follow the size of the input")
+        if not same_rows((boxes[index : index + 1], scores[index : index + 1]), alone):
+            return False
+    return True

@@ -5,6 +5,7 @@ around it. Most named YOLO blocks are a few of these nested: see `checkpoints/st
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -133,10 +134,22 @@ class DepthToSpace(nn.Module):
 
 
 class SpatialAttention(nn.Module):
-    """Self-attention between a map's cells; `position` adds a local view of the values."""
+    """Self-attention between a map's cells; `position` adds a local view of the values.
+
+    With several `areas`, the cells are cut into that many equal runs, and each attends to its own only.
+    """
+
+    areas = 1
 
     def __init__(
-        self, query: nn.Module, key: nn.Module, value: nn.Module, position: nn.Module | None, heads: int, scale: float
+        self,
+        query: nn.Module,
+        key: nn.Module,
+        value: nn.Module,
+        position: nn.Module | None,
+        heads: int,
+        scale: float,
+        areas: int = 1,
     ) -> None:
         super().__init__()
         self.query = query
@@ -145,17 +158,22 @@ class SpatialAttention(nn.Module):
         self.position = position
         self.heads = heads
         self.scale = scale
+        self.areas = areas
 
     def forward(self, x: Tensor) -> Tensor:
         values = self.value(x)
         queries, keys = self._by_head(self.query(x)), self._by_head(self.key(x))
         weights = (queries.transpose(2, 3) * self.scale @ keys).softmax(3)
-        attended = (self._by_head(values) @ weights.transpose(2, 3)).reshape_as(values)
+        attended = self._by_head(values) @ weights.transpose(2, 3)
+        attended = (attended if self.areas == 1 else attended.permute(0, 2, 1, 3)).reshape_as(values)
         return attended if self.position is None else attended + self.position(values)
 
     def _by_head(self, x: Tensor) -> Tensor:
+        """The last two axes are a head's channels and the cells that attend to each other."""
         batch, _, height, width = x.shape
-        return x.reshape(batch, self.heads, -1, height * width)
+        if self.areas == 1:
+            return x.reshape(batch, self.heads, -1, height * width)
+        return x.reshape(batch * self.heads, -1, self.areas, height * width // self.areas).permute(0, 2, 1, 3)
 
 
 class Gate(nn.Module):
@@ -241,3 +259,23 @@ class PartialConv(nn.Module):
     def forward(self, parts: Sequence[Tensor]) -> list[Tensor]:
         changes = self.body(torch.cat([self.spatial(parts[0]), parts[1]], 1))
         return [part + change for part, change in zip(parts, changes, strict=True)]
+
+
+class PickAndAdd(nn.Module):
+    """YOLOv9's fusion: takes one map from each list, brings it to the size of the last input, and adds them all."""
+
+    def __init__(self, picks: Sequence[int]) -> None:
+        super().__init__()
+        self.picks = tuple(picks)
+
+    def forward(self, inputs: Sequence[Any]) -> Tensor:
+        *lists, x = inputs
+        return sum((F.interpolate(maps[pick], x.shape[2:]) for maps, pick in zip(lists, self.picks, strict=True)), x)
+
+
+class Grey(nn.Module):
+    """Gives an RGB picture to a network that was trained on one channel."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        red, green, blue = images.split(1, 1)
+        return 0.299 * red + 0.587 * green + 0.114 * blue  # as OpenCV reads a photo in grey

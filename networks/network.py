@@ -4,8 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fruitjet.core.errors import ModelError
+from fruitjet.core.letterbox import PADDING
 from fruitjet.networks.graph.layers import Constant, Operator
 from fruitjet.networks.heads import Dense, Head, Level
 
@@ -15,6 +18,7 @@ Source = int | Sequence["Source"]
 
 class Network(nn.Module):
     labels: tuple[str, ...] = ()
+    side: int | None = None
 
     def __init__(
         self,
@@ -23,10 +27,12 @@ class Network(nn.Module):
         head: Head,
         taps: Sequence[Source],
         labels: Sequence[str] = (),
+        side: int | None = None,
     ) -> None:
         """`sources` says what each layer reads, and `taps` what each level of the head (or each branch) reads.
 
         A network that was read from a graph has `labels`, which say where each layer was in the original.
+        One with a `side` has layers that run on a square of that size only.
         """
         super().__init__()
         self.layers = nn.ModuleList(layers)
@@ -34,6 +40,7 @@ class Network(nn.Module):
         self.head = head
         self.taps = tuple(taps)
         self.labels = tuple(labels)
+        self.side = side
 
     def maps(self, images: Tensor, keep_all: bool = True) -> list[Tensor]:
         """Every layer's output, for RGB images from 0 to 1. Without `keep_all`, only those that the head reads."""
@@ -52,7 +59,16 @@ class Network(nn.Module):
 
     def raw(self, images: Tensor) -> list[Level]:
         """The head's maps before decoding."""
-        return self.read_out(self.maps(images, keep_all=False))
+        height, width = images.shape[2:]
+        if self.side is None or height == width == self.side:
+            return self.read_out(self.maps(images, keep_all=False))
+        if max(height, width) > self.side:
+            raise ModelError(f"This network runs at {self.side}x{self.side} only, not at {height}x{width}.")
+        levels = self.raw(F.pad(images, (0, self.side - width, 0, self.side - height), value=PADDING / 255))
+        return [
+            tuple(x[:, :, : height // stride, : width // stride] for x in level)
+            for stride, level in zip(self.head.strides, levels, strict=True)
+        ]
 
     def forward(self, images: Tensor) -> Dense:
         return self.head.decode(self.raw(images))
@@ -75,7 +91,7 @@ class Network(nn.Module):
 
     def probe(self) -> Tensor:
         """Two small pictures of noise. The backbone may go down to a coarser stride than the head reads."""
-        side = 2 * max(32, *self.head.strides)
+        side = self.side or 2 * max(32, *self.head.strides)
         return torch.rand(2, 3, side, side, generator=torch.Generator().manual_seed(0))
 
     def label(self, name: str) -> str:

@@ -69,8 +69,6 @@ def starting_point(network: str, data: Path, seed: int = 0, code: Path | None = 
     """`network` is a model's path, or a name such as "melon:width=0.25", which gets seeded random weights."""
     if not is_spec(network):
         return _from_file(locate_model(Path(network)), code)
-    if code is not None:
-        raise ModelError(f"--code is for a checkpoint, and {network} is a network's name. Leave it out.")
     names = load_splits(data).train.names
     torch.manual_seed(seed)
     built = build_network(network, len(names)).eval()

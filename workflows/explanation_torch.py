@@ -22,7 +22,8 @@ class Explainer:
         self._checkpoint = load_trainable(path, code)
         self._network = self._checkpoint.trainable
         self._photo = photo
-        shape = fit_shape(shape_of(photo), size or self._checkpoint.input_size(), self._checkpoint.stride)
+        size = self._checkpoint.input_size(size)
+        shape = self._checkpoint.fixed_shape or fit_shape(shape_of(photo), size, self._checkpoint.stride)
         self._letterbox = Letterbox.fit(shape_of(photo), shape)
         self._image = torch.from_numpy(to_tensor(photo, shape))
 

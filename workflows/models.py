@@ -3,10 +3,11 @@
 import hashlib
 import importlib
 import os
+import tempfile
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Dict, Optional, Sequence, Union
+from typing import Any, Dict, Optional, Sequence, Union
 
 from fruitjet.core.card import ModelCard, read_card
 from fruitjet.core.errors import ModelError
@@ -77,6 +78,17 @@ def export_model(
     from fruitjet.export.checkpoint_torch import export_checkpoint
 
     return export_checkpoint(source, output, size=size, names=names, code=code, progress=progress)
+
+
+def export_for_ultralytics(source: Path, output: Path, **options: Any) -> ModelCard:
+    """Takes the options of `export_model`, and returns the card of the model file that `output` was made from."""
+    from fruitjet.export.ultralytics_layout import write_for_ultralytics
+
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, "model.onnx")
+        card = export_model(source, model, **options)
+        write_for_ultralytics(model, output)
+    return card
 
 
 def _export_in_child(source: Path, output: Path) -> None:

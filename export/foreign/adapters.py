@@ -11,7 +11,7 @@ from fruitjet.core.letterbox import Shape
 from fruitjet.export.foreign.editing import Builder, copy_of, rename
 from fruitjet.export.foreign.layouts import Layout
 from fruitjet.export.foreign.table import Table
-from fruitjet.export.foreign.trial import Pixels
+from fruitjet.export.foreign.trial import GREY_SHARES, Pixels, takes_grey
 from fruitjet.export.model_file import IR_VERSION, OPSET
 
 TABLE = "fruitjet/table"
@@ -25,6 +25,9 @@ def decoder(table: Table, layout: Layout, classes: int) -> onnx.ModelProto:
 
     def columns(start: int, count: int) -> str:
         return add("Slice", rows, [start], [start + count], [2])
+
+    def probabilities(start: int, count: int) -> str:
+        return add("Sigmoid", columns(start, count)) if table.had_logits else columns(start, count)
 
     if layout.corners:
         boxes = columns(0, 4)
@@ -40,9 +43,9 @@ def decoder(table: Table, layout: Layout, classes: int) -> onnx.ModelProto:
         is_class = add("Equal", columns(5, 1), np.arange(classes, dtype=np.float32)[None, None])
         scores = add("Mul", columns(4, 1), add("Cast", is_class, to=TensorProto.FLOAT))
     elif not layout.objectness or (layout.name == "yolov5" and classes == 1):  # a lone class's column is never trained
-        scores = columns(4, classes)
+        scores = probabilities(4, classes)
     else:
-        scores = add("Mul", columns(4, 1), columns(5, classes))
+        scores = add("Mul", probabilities(4, 1), probabilities(5, classes))
     for tensor, name in zip((boxes, scores), OUTPUTS):
         rename(graph, tensor, name)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
@@ -58,7 +61,7 @@ def adapted(
         rename(graph, name, f"original/{name}")
     rename(graph, graph.output[0].name, TABLE)
     front = onnx.GraphProto()
-    rename(graph, graph.input[0].name, _prepare(Builder(front, "fruitjet/prepare"), pixels))
+    rename(graph, graph.input[0].name, _prepare(Builder(front, "fruitjet/prepare"), pixels, takes_grey(graph)))
     nodes = [*front.node, *graph.node, *decoding.node]
     del graph.node[:], graph.input[:], graph.output[:]
     graph.node.extend(nodes)
@@ -68,13 +71,13 @@ def adapted(
     return model
 
 
-def _prepare(add: Builder, pixels: Pixels) -> str:
-    picture = add("Gather", INPUT, [2, 1, 0], axis=1) if pixels.bgr else INPUT
+def _prepare(add: Builder, pixels: Pixels, grey: bool) -> str:
+    picture = add("Gather", INPUT, [2, 1, 0], axis=1) if pixels.bgr and not grey else INPUT
     if pixels.scale != Pixels().scale:
         picture = add("Mul", picture, np.reshape(pixels.scale, (1, -1, 1, 1)))
     if pixels.offset != Pixels().offset:
         picture = add("Add", picture, np.reshape(pixels.offset, (1, -1, 1, 1)))
-    return picture
+    return add("ReduceSum", add("Mul", picture, GREY_SHARES), [1]) if grey else picture
 
 
 def _tensor(name: str, shape: Optional[List[Union[int, str]]]) -> onnx.ValueInfoProto:

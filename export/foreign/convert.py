@@ -1,6 +1,7 @@
 """Turns another tool's ONNX file into a model file, and proves on a trial picture that the two agree."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Callable, Dict, List, Optional, Sequence, Tuple
 
@@ -67,8 +68,10 @@ def converted(
     pixels, decoding = layout.pixels or own_pixels, decoder(table, layout, len(names))
     stride = max(source.numbers("stride") or (table.grid.strides if table.grid else [_USUAL_STRIDE]))
     is_free = source.sides[2:] == [None, None]
-    expected = _answers(head, pixels, decoding, shape, stride if is_free else None)
-    fixed = shape if len(expected) == 1 else None
+    # Where the head leaves out the backbone's coarsest level, the stride that the file records is too small.
+    strides = [step for step in (stride, 2 * stride, 4 * stride) if is_free and max(shape) % step == 0]
+    expected, free_stride = _answers(head, pixels, decoding, shape, strides)
+    stride, fixed = free_stride or stride, None if free_stride else shape
     model = _proven(source, head.model, expected, lambda net: adapted(net, pixels, decoding.graph, len(names), fixed))
     origin = f"{source.path.name}, an ONNX file in the {layout.name} layout"
     return model, ModelCard(tuple(names), stride, max(shape), origin, *measure_cost(model), fixed_shape=fixed)
@@ -101,23 +104,21 @@ def _head_of(source: Source, shape: Shape, pixels: Pixels) -> Head:
 
 
 def _answers(
-    head: Head, pixels: Pixels, decoding: onnx.ModelProto, shape: Shape, stride: Optional[int]
-) -> Dict[Shape, List[np.ndarray]]:
-    """The original's boxes and scores at its shape, and at a second one if it has a `stride` and truly is free."""
+    head: Head, pixels: Pixels, decoding: onnx.ModelProto, shape: Shape, strides: Sequence[int]
+) -> Tuple[Dict[Shape, List[np.ndarray]], Optional[int]]:
+    """The original's boxes and scores at its shape, and at a second one for the first of `strides` that it takes."""
 
     def answer(at: Shape) -> List[np.ndarray]:
         return run(decoding, {TABLE: run_on_picture(head.model, at, pixels)[0][:1].astype(np.float32)})
 
     answers = {shape: answer(shape)}
-    if stride is not None:
+    for stride in strides:
         other = Shape(3 * stride, 5 * stride)
-        try:
+        with suppress(TrialError):  # some exporters mark the sides as free, yet store one shape's grid
             second = answer(other)
-        except TrialError:  # some exporters mark the sides as free, yet store one shape's grid
-            return answers
-        if second[0].shape != answers[shape][0].shape:
-            answers[other] = second
-    return answers
+            if second[0].shape != answers[shape][0].shape:
+                return {**answers, other: second}, stride
+    return answers, None
 
 
 def _proven(

@@ -56,7 +56,10 @@ def find_head(source: Source, shape: Shape, pixels: Pixels) -> Head:
                     return Head(ending_at(model, [name]), table, layouts)
     name = _only_table(source, outputs)
     layouts = [plugin_layout] if plugin_layout else ["detections"] if chooses or source.is_finished else LAYOUT_NAMES
-    return Head(ending_at(model, [name]), Table.of(name, outputs[name], shape, spare), layouts)
+    table = Table.of(name, outputs[name], shape, spare)
+    if layouts == LAYOUT_NAMES and "Sigmoid" not in operators:
+        table = table.with_probabilities()
+    return Head(ending_at(model, [name]), table, layouts)
 
 
 def _run_for(model: onnx.ModelProto, tensors: List[str], shape: Shape, pixels: Pixels) -> Dict[str, np.ndarray]:

@@ -100,7 +100,7 @@ def _usual(source: Source, table: Table, possible: List[Layout]) -> List[Layout]
     is_v6 = anchor_free and _has_constant_one(table)
     could_be_yolox = not (table.channels_first or is_v6 or source.names)
     usual = {
-        "yolov8": anchor_free and not is_v6,
+        "yolov8": (anchor_free and not is_v6) or (table.channels_first and source.metadata.get("task") == "detect"),
         "yolov5": not anchor_free or (table.grid is None and not table.channels_first and not is_v6),
         "yolov6": is_v6,
         "yolox": could_be_yolox,

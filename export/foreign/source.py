@@ -106,10 +106,10 @@ class Source:
     def _check(self) -> None:
         inputs, task = self.model.graph.input, self.metadata.get("task", "detect")
         operators = {node.op_type for node in all_nodes(self.model.graph)}
-        if len(inputs) != 1 or len(self.sides) != 4 or self.sides[1] not in (3, None):
+        if len(inputs) != 1 or len(self.sides) != 4 or self.sides[1] not in (1, 3, None):
             given = " and ".join(str([side or "any" for side in dimensions(value)]) for value in inputs) or "nothing"
             raise self.refusal(
-                f"it takes {given}, not one picture as [batch, 3, height, width]. Export the checkpoint: "
+                f"it takes {given}, not one picture as [batch, 1 or 3, height, width]. Export the checkpoint: "
                 f"{FROM_CHECKPOINT}"
             )
         if task not in ("detect", "segment", "pose"):

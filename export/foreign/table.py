@@ -1,6 +1,6 @@
 """A detector's output as a table, one row for each candidate box, and what its values show."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Optional, Tuple
 
 import numpy as np
@@ -46,6 +46,7 @@ class Table:
     channels_first: bool
     shape: Shape  # of the input
     grid: Optional[Grid]
+    had_logits: bool = False  # the graph leaves the sigmoid to its user, and `values` have been through it
 
     @classmethod
     def of(cls, tensor: str, output: np.ndarray, shape: Shape, spare_columns: int = 0) -> "Table":
@@ -54,6 +55,14 @@ class Table:
         values = (output[0].T if second > first else output[0]).astype(np.float32)
         kept = max(values.shape[1] - spare_columns, 0)
         return cls(tensor, values[:, :kept], second > first, shape, Grid.with_rows(len(values), shape))
+
+    def with_probabilities(self) -> "Table":
+        """For a graph with no sigmoid after its layers. Most rows are background, where every logit is negative."""
+        scores = self.values[:, 4:]
+        if not scores.size or (np.median(scores, axis=0) >= -_ROUNDING).any():
+            return self
+        probabilities = 0.5 + 0.5 * np.tanh(scores / 2)
+        return replace(self, values=np.hstack([self.values[:, :4], probabilities]), had_logits=True)
 
     @property
     def columns(self) -> int:

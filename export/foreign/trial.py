@@ -11,6 +11,7 @@ from fruitjet.core.errors import ModelError
 from fruitjet.core.letterbox import Shape
 from fruitjet.export.graph_facts import dimensions
 
+GREY_SHARES = np.reshape([0.299, 0.587, 0.114], (1, 3, 1, 1))  # as OpenCV reads a photo in grey
 _DTYPES = {onnx.TensorProto.FLOAT16: np.float16, onnx.TensorProto.UINT8: np.uint8}
 
 
@@ -32,14 +33,20 @@ def trial_picture(shape: Shape) -> np.ndarray:
     return cv2.resize(patches, shape[::-1]).transpose(2, 0, 1)[None] / np.float32(255)
 
 
+def takes_grey(graph: onnx.GraphProto) -> bool:
+    return dimensions(graph.input[0])[1] == 1
+
+
 def run_on_picture(
     model: onnx.ModelProto, shape: Shape, pixels: Pixels, others: Optional[Dict[str, np.ndarray]] = None
 ) -> List[np.ndarray]:
     """The outputs for the trial picture, given in the graph's own range, type and batch size."""
-    picture = trial_picture(shape)[:, :: -1 if pixels.bgr else 1]
+    picture = trial_picture(shape)[:, :: -1 if pixels.bgr and not takes_grey(model.graph) else 1]
     picture = picture * np.reshape(pixels.scale, (-1, 1, 1)) + np.reshape(pixels.offset, (-1, 1, 1))
     entry = model.graph.input[0]
     dtype = _DTYPES.get(entry.type.tensor_type.elem_type, np.float32)
+    if takes_grey(model.graph):
+        picture = (picture * GREY_SHARES).sum(axis=1, keepdims=True)
     picture = (picture.round() if dtype is np.uint8 else picture).astype(dtype)
     return run(model, {entry.name: picture.repeat(dimensions(entry)[0] or 1, axis=0), **(others or {})})
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fruitjet.core.errors import ModelError
 from fruitjet.networks import blocks
 from fruitjet.networks.checkpoints.saved_modules import LAYERS, setting_names
-from fruitjet.networks.graph.layers import CentreToSides, Constant, JointScore, Operator, Select
+from fruitjet.networks.graph.layers import CentreToSides, Constant, JointScore, Operator, PerPicture, Select
 from fruitjet.networks.heads import AnchorHead, DistanceHead
 from fruitjet.networks.network import Network
 
@@ -37,6 +37,7 @@ _BLOCKS: dict[str, type[nn.Module]] = {
     "Fork": blocks.Fork,
     "Gate": blocks.Gate,
     "GatedAdd": blocks.GatedAdd,
+    "Grey": blocks.Grey,
     "GuidedFusion": blocks.GuidedFusion,
     "JointScore": JointScore,
     "ModuleList": nn.ModuleList,
@@ -45,6 +46,8 @@ _BLOCKS: dict[str, type[nn.Module]] = {
     "ParallelConvs": blocks.ParallelConvs,
     "PartialConv": blocks.PartialConv,
     "PartialResidual": blocks.PartialResidual,
+    "PerPicture": PerPicture,
+    "PickAndAdd": blocks.PickAndAdd,
     "Residual": blocks.Residual,
     "Select": Select,
     "Sequential": nn.Sequential,
@@ -52,6 +55,10 @@ _BLOCKS: dict[str, type[nn.Module]] = {
     "SpatialAttention": blocks.SpatialAttention,
 }
 _NAMES = {kind: name for name, kind in (LAYERS | _BLOCKS).items()}
+
+
+def is_describable(module: nn.Module) -> bool:
+    return all(type(part) in _NAMES for part in module.modules())
 
 
 def describe(module: nn.Module) -> Node:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from fruitjet.core.card import CARD_KEY
 from fruitjet.core.errors import ModelError
 from fruitjet.core.files import replacing
+from fruitjet.core.letterbox import Shape
 from fruitjet.networks.checkpoints.json_description import assemble, describe
 from fruitjet.networks.network import Network
 
@@ -39,8 +40,16 @@ class Checkpoint:
             raise ModelError("This network runs on its own code. Load it with load_trainable to train or prune it.")
         return self.network
 
+    @property
+    def fixed_shape(self) -> Shape | None:
+        """The only input that the network's layers take, if that is known."""
+        side = self.network.side if isinstance(self.network, Network) else None
+        return Shape(side, side) if side else None
+
     def input_size(self, asked: int | None = None) -> int:
         """The long side asked for, else the trained one, rounded up to the stride."""
+        if self.fixed_shape and asked not in (None, self.fixed_shape.width):
+            raise ModelError(f"This network runs at {self.fixed_shape} only. Leave out --size.")
         return math.ceil((asked or self.trained_size or DEFAULT_SIZE) / self.stride) * self.stride
 
 

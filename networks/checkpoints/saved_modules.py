@@ -10,7 +10,10 @@ from torch import Tensor, nn
 from fruitjet.core.errors import ModelError
 from fruitjet.networks.checkpoints.pickle_file import class_path
 
-CODE_ADVICE = "If you trust the checkpoint, run its own code: fruitjet export CHECKPOINT --code DIR -o model.onnx"
+CODE_ADVICE = (
+    "If you trust the checkpoint, add --code DIR, where DIR holds the code that trained it. For a command without "
+    "that option, export it first: fruitjet export CHECKPOINT --code DIR -o model.onnx"
+)
 
 _LAYER_NAMES = """
     AdaptiveAvgPool2d AvgPool2d BatchNorm2d Conv2d ConvTranspose2d Dropout Dropout2d ELU GELU Hardsigmoid Hardswish
@@ -27,7 +30,7 @@ _REQUIRED = object()
 
 
 class Saved:
-    """Notes which parts a recipe reads. A part left over shows that the class only shares a stock class's name."""
+    """Notes which parts a builder reads. A part left over shows that the class only shares a stock class's name."""
 
     def __init__(self, module: Any, rebuild: Callable[[Any], nn.Module]) -> None:
         self.module = module
@@ -64,6 +67,9 @@ class Saved:
     def view(self, name: str) -> "Saved":
         """A child, as stored."""
         return Saved(self.value(name), self._rebuild)
+
+    def names(self) -> set[str]:
+        return set(self._parts)
 
     def child_names(self) -> list[str]:
         return [name for name in vars(self.module)["_modules"] if name in self]

@@ -1,4 +1,4 @@
-"""The stock blocks of YOLOv5, YOLOv7 and Ultralytics, each as an arrangement of ours."""
+"""The stock blocks of YOLOv5, v7, v9, v12 and Ultralytics, each as an arrangement of ours."""
 
 from collections.abc import Callable
 from itertools import product
@@ -15,13 +15,16 @@ from fruitjet.networks.blocks import (
     Concat,
     ConvUnit,
     DepthToSpace,
+    Fork,
     GatedAdd,
     ParallelConvs,
+    PickAndAdd,
     Residual,
     SpaceToDepth,
     SpatialAttention,
 )
 from fruitjet.networks.checkpoints.saved_modules import Saved, rebuild_layer
+from fruitjet.networks.graph.layers import Select
 from fruitjet.networks.surgery import absorb_space_to_depth, split_channels, with_weights
 
 _FOCUS_OFFSETS = ((0, 0), (1, 0), (0, 1), (1, 1))
@@ -107,11 +110,15 @@ def _contract(saved: Saved) -> nn.Module:
 
 
 def _rep_conv(saved: Saved) -> nn.Module:
-    saved.ignore("deploy", "groups", "in_channels", "out_channels", "id_tensor")
-    if "rbr_reparam" in saved:
-        return ConvUnit(saved["rbr_reparam"], act=saved["act"])
-    units = [ConvUnit(*saved[name]) for name in ("rbr_dense", "rbr_1x1")]
-    identity = [saved["rbr_identity"]] if "rbr_identity" in saved else []
+    """YOLOv7 names its parts in one way, and YOLOv9 in another."""
+    saved.ignore("deploy", "groups", "in_channels", "out_channels", "id_tensor", "g", "c1", "c2")
+    for fused in filter(saved.__contains__, ("rbr_reparam", "conv")):
+        return ConvUnit(saved[fused], act=saved["act"])
+    if "conv1" in saved:
+        units = [saved["conv1"], saved["conv2"]]
+    else:
+        units = [ConvUnit(*saved[name]) for name in ("rbr_dense", "rbr_1x1")]
+    identity = [saved[name] for name in ("rbr_identity", "bn") if name in saved]
     return Sequential(ParallelConvs(*units, *identity), saved["act"])
 
 
@@ -132,6 +139,45 @@ def _psa(saved: Saved) -> nn.Module:
     bypass, entry = _halves(saved)
     body = saved["m"] if "m" in saved else Sequential(Residual(saved["attn"]), Residual(saved["ffn"]))
     return Sequential(Branches(Concat(), bypass, Sequential(entry, body)), saved["cv2"])
+
+
+def _elan(saved: Saved) -> nn.Module:
+    bypass, entry = _halves(saved)
+    return C2f(bypass, entry, [saved["cv2"], saved["cv3"]], saved["cv4"])
+
+
+def _spp_elan(saved: Saved) -> nn.Module:
+    saved.ignore("c")
+    return Sequential(saved["cv1"], Cascade(*_chain(saved, "cv2", "cv3", "cv4")), saved["cv5"])
+
+
+def _halved_down(saved: Saved) -> nn.Module:
+    saved.ignore("c")
+    strided, pooled = _chain(saved, "cv1", "cv2")
+    half, whole = strided.conv.in_channels, strided.conv.in_channels + pooled.conv.in_channels
+    first = Sequential(Select(range(half)), strided)
+    second = Sequential(Select(range(half, whole)), nn.MaxPool2d(3, 2, 1), pooled)
+    return Sequential(nn.AvgPool2d(2, 1), Branches(Concat(), first, second))
+
+
+def _area_attention(saved: Saved) -> nn.Module:
+    saved.ignore("all_head_dim")
+    heads, width = saved.value("num_heads"), saved.value("head_dim")
+    if "qkv" in saved:
+        query, key, value = split_channels(saved["qkv"], [width] * 3, heads)
+    else:  # as the YOLOv12 authors' own code has it
+        query, key, value = *split_channels(saved["qk"], [heads * width] * 2), saved["v"]
+    attention = SpatialAttention(query, key, value, saved["pe"], heads, width**-0.5, saved.value("area"))
+    return Sequential(attention, saved["proj"])
+
+
+def _area_stage(saved: Saved) -> nn.Module:
+    body = Sequential(saved["cv1"], Cascade(*saved["m"]), saved["cv2"])
+    if "gamma" not in saved:
+        return body
+    gains = saved.tensor("gamma")  # as a depthwise convolution, they can be pruned
+    scale = with_weights(nn.Conv2d(len(gains), len(gains), 1, groups=len(gains)), gains.reshape(-1, 1, 1, 1), None)
+    return Residual(body.append(scale))
 
 
 def _pointwise(weight: torch.Tensor, bias: torch.Tensor | None) -> nn.Conv2d:
@@ -161,20 +207,20 @@ def _transformer(saved: Saved) -> nn.Module:
     return Sequential(saved.optional("conv"), Residual(_linear(saved, "linear")), saved["tr"])
 
 
-_RECIPES: dict[str, Callable[[Saved], nn.Module]] = {
+_BUILDERS: dict[str, Callable[[Saved], nn.Module]] = {
     "Conv DWConv": _conv,
     "DWConvTranspose2d": lambda saved: rebuild_layer(saved, nn.ConvTranspose2d),
     "MixConv2d": lambda saved: Sequential(Branches(Concat(), *saved["m"]), saved["bn"], saved["act"]),
     "GhostConv": lambda saved: Sequential(saved["cv1"], Cascade(saved["cv2"])),
-    "RepConv": _rep_conv,
+    "RepConv RepConvN": _rep_conv,
     "RepVGGDW": _rep_depthwise,
-    "Bottleneck CrossConv": lambda saved: _shortcut(saved, _chain(saved, "cv1", "cv2")),
+    "Bottleneck CrossConv RepBottleneck RepNBottleneck": lambda saved: _shortcut(saved, _chain(saved, "cv1", "cv2")),
     "GhostBottleneck": lambda saved: Branches(Add(), saved["conv"], saved["shortcut"]),
     "CIB": lambda saved: _shortcut(saved, saved["cv1"]),
     "BottleneckCSP": _bottleneck_csp,
     "C2": _c2,
     "C2f C2f_v2 C2fCIB C3k2": _c2f,
-    "C3 C3k C3x C3Ghost C3SPP C3TR": _c3,
+    "C3 C3k C3x C3Ghost C3SPP C3TR RepCSP RepNCSP": _c3,
     "SPP": lambda saved: Sequential(saved["cv1"], _pyramid(saved), saved["cv2"]),
     "SPPF": _sppf,
     "SPPCSPC": _sppcspc,
@@ -190,7 +236,17 @@ _RECIPES: dict[str, Callable[[Saved], nn.Module]] = {
     "Attention": _attention,
     "PSABlock": lambda saved: Sequential(_shortcut(saved, saved["attn"]), _shortcut(saved, saved["ffn"])),
     "PSA C2PSA": _psa,
+    "RepNCSPELAN4 ELAN1": _elan,
+    "SPPELAN": _spp_elan,
+    "AConv": lambda saved: Sequential(nn.AvgPool2d(2, 1), saved["cv1"]),
+    "ADown": _halved_down,
+    "CBLinear": lambda saved: Fork(*split_channels(ConvUnit(saved["conv"]), saved.value("c2s"))),
+    "CBFuse": lambda saved: PickAndAdd(saved.value("idx")),
+    "Silence": lambda saved: Identity(),
+    "AAttn": _area_attention,
+    "ABlock": lambda saved: Sequential(Residual(saved["attn"]), Residual(saved["mlp"])),
+    "A2C2f": _area_stage,
     "TransformerLayer": _transformer_layer,
     "TransformerBlock": _transformer,
 }
-BLOCKS = {name: recipe for names, recipe in _RECIPES.items() for name in names.split()}
+BLOCKS = {name: build for names, build in _BUILDERS.items() for name in names.split()}

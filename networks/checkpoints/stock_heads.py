@@ -1,4 +1,7 @@
-"""The stock detection heads, as ours. Each is read dense: NMS-free and auxiliary branches are left behind."""
+"""The stock detection heads, as ours. NMS-free, auxiliary, mask and key point branches are left behind."""
+
+import re
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,27 +11,51 @@ from fruitjet.networks.checkpoints.saved_modules import Saved
 from fruitjet.networks.heads import AnchorHead, DistanceHead, Head
 from fruitjet.networks.surgery import split_channels, with_weights
 
-HEADS = {"Detect", "v10Detect", "IDetect", "IAuxDetect"}
+HEADS = {
+    *("Detect", "v10Detect", "IDetect", "IAuxDetect", "DDetect", "DualDetect", "DualDDetect"),
+    *("Segment", "Segment26", "ISegment", "Pose", "Pose26"),
+}
+_NOT_BOXES = re.compile(r"proto|flow_model|(one2one_)?cv4(_kpts|_sigma)?")
 
 
 def rebuild_head(saved: Saved) -> Head:
     strides = [int(stride) for stride in saved.value("stride")]
+    saved.ignore(*extra_branches(saved))
     head = _anchor_head(saved, strides) if "m" in saved else _distance_head(saved, strides)
     saved.ignore_settings()
     saved.check_all_read()
     return head
 
 
+def extra_branches(saved: Saved) -> list[str]:
+    """The children of a head that give masks or key points."""
+    return list(filter(_NOT_BOXES.fullmatch, saved.child_names())) if "nm" in saved or "kpt_shape" in saved else []
+
+
+def main_inputs(saved: Saved, inputs: list[Any]) -> list[Any]:
+    """Of what a head reads, the part that is not for its auxiliary branches."""
+    levels = len(saved.value("stride"))
+    return inputs[-levels:] if _is_dual(saved) else inputs[:levels]
+
+
+def _is_dual(saved: Saved) -> bool:
+    """YOLOv9 trains with an auxiliary head, which comes first."""
+    return "dfl2" in saved
+
+
 def _distance_head(saved: Saved, strides: list[int]) -> Head:
-    saved.ignore("one2one_cv2", "one2one_cv3")
-    prefix = "" if "cv2" in saved or "one2one_cv2" not in saved else "one2one_"  # fusing may leave only that pair
+    if _is_dual(saved):
+        box, classes, expectation = "cv4", "cv5", "dfl2"
+    else:
+        prefix = "" if "cv2" in saved or "one2one_cv2" not in saved else "one2one_"  # fusing may leave only that pair
+        box, classes, expectation = f"{prefix}cv2", f"{prefix}cv3", "dfl"
     bins = saved.value("reg_max")
     if bins > 1:
-        weights = saved.view("dfl").view("conv").tensor("weight")
+        weights = saved.view(expectation).view("conv").tensor("weight")
         if not torch.equal(weights.flatten(), torch.arange(float(bins))):
             raise saved.modified("its box bins are not 0, 1, 2 and so on")
-    saved.ignore("dfl")
-    return DistanceHead(strides, saved[f"{prefix}cv2"], saved[f"{prefix}cv3"])
+    saved.ignore("cv2", "cv3", "one2one_cv2", "one2one_cv3", "dfl", expectation)
+    return DistanceHead(strides, saved[box], saved[classes])
 
 
 def _anchor_head(saved: Saved, strides: list[int]) -> Head:
@@ -40,10 +67,11 @@ def _anchor_head(saved: Saved, strides: list[int]) -> Head:
         offsets, scales = _implicit(saved, "ia"), _implicit(saved, "im")
         if "forward" not in saved:  # fusing folds them in, replaces forward, and keeps them all the same
             convs = [_fold_implicit(*parts) for parts in zip(convs, offsets, scales, strict=True)]
-    classes = convs[0].out_channels // count - 5
+    masks = saved.value("nm", 0)
+    classes = convs[0].out_channels // count - 5 - masks
     if classes != saved.value("nc", classes):
         raise saved.modified("an anchor gives more than a box, objectness and classes")
-    levels = [split_channels(ConvUnit(conv), [4, 1, classes], count) for conv in convs]
+    levels = [split_channels(ConvUnit(conv), [4, 1, classes, masks][: 3 + bool(masks)], count)[:3] for conv in convs]
     box, objectness, scores = ([unit.conv for unit in branch] for branch in zip(*levels, strict=True))
     return AnchorHead(strides, anchors, box, objectness, scores)
 

@@ -51,7 +51,7 @@ def with_fresh_head(network: Network, classes: int) -> Network:
     maps = network.eval().maps(network.probe()[:1])
     head = _head([Map(tap, maps[tap]) for tap in taps], classes, strides)
     head.reset_biases(classes)
-    return _start_small(Network(list(network.layers), network.sources, head, taps, network.labels).eval())
+    return _start_small(Network(list(network.layers), network.sources, head, taps, network.labels, network.side).eval())
 
 
 def _start_small(network: Network) -> Network:

@@ -97,6 +97,10 @@ def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return reduce_over
 
 
+def _instance_norm(x: Tensor, scale: Tensor, shift: Tensor, epsilon: float = 1e-5) -> Tensor:
+    return F.instance_norm(x, weight=scale.to(x.dtype), bias=shift.to(x.dtype), eps=epsilon)
+
+
 def _cast(x: Tensor, *, to: int, **_: Any) -> Tensor:
     if to in (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE):
         return x if x.is_floating_point() else x.float()  # the precision is for training and export to choose
@@ -142,7 +146,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Greater": torch.gt,
     "GreaterOrEqual": torch.ge,
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: (x * alpha + beta).clamp(0, 1),
-    "InstanceNormalization": lambda x, scale, shift, epsilon=1e-5: F.group_norm(x, len(scale), scale, shift, epsilon),
+    "InstanceNormalization": _instance_norm,
     "LayerNormalization": lambda x, scale, shift=None, epsilon=1e-5, **_: F.layer_norm(
         x, scale.shape, scale, shift, epsilon
     ),

@@ -12,7 +12,7 @@ from fruitjet.networks.graph.head_search import Output, find_head
 from fruitjet.networks.graph.reading import Reader
 from fruitjet.networks.graph.rewriting import simplify
 from fruitjet.networks.graph.sizes import Sizes
-from fruitjet.networks.graph.steps import Step, Stored, in_order
+from fruitjet.networks.graph.steps import BATCH, FREE_AXES, Step, Stored, in_order
 from fruitjet.networks.heads import Dense
 from fruitjet.networks.network import Network, Source
 from fruitjet.networks.surgery import with_weights
@@ -20,10 +20,18 @@ from fruitjet.networks.surgery import with_weights
 
 @torch.no_grad()
 def import_graph(
-    graph: onnx.GraphProto, images: Tensor, answer: Dense, fixed_axes: Sequence[int], learned: Collection[str]
+    graph: onnx.GraphProto,
+    images: Tensor,
+    answer: Dense,
+    learned: Collection[str],
+    fixed_axes: Sequence[int],
+    side: int | None = None,
 ) -> Network:
-    """`answer` is the graph's for `images`. The decoding is left behind, for one of our heads that agrees with it."""
-    decoding, sizes = decoding_nodes(graph), Sizes(images.shape, fixed_axes)
+    """`answer` is the graph's for `images`. The decoding is left behind, for one of our heads that agrees with it.
+
+    The graph has the shape of `images` built in along `fixed_axes`. With a `side`, only its batch is freed.
+    """
+    decoding, sizes = decoding_nodes(graph), Sizes(images.shape, fixed_axes, [BATCH] if side else FREE_AXES)
     reader = Reader(graph, sizes, learned)
     reader.read(node for node in graph.node if node.output[0] not in decoding or node.op_type == "Constant")
     last = _last_convolutions(graph, decoding, reader)
@@ -37,7 +45,7 @@ def import_graph(
     features = body.eval().raw(images)
     outputs = [Output(conv, numbers[end], x) for (_, conv), end, x in zip(last, ends, features, strict=True)]
     head, taps = find_head(outputs, images.shape[3], answer)
-    return Network(layers, sources, head, taps, [step.label for step in steps]).eval()
+    return Network(layers, sources, head, taps, [step.label for step in steps], side).eval()
 
 
 def _source(step: Step, numbers: dict[Step, int]) -> Source:

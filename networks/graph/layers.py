@@ -47,6 +47,30 @@ def _numbers(value: Any) -> Sequence[Any] | None:
     return [value[index] for index in range(len(value))] if torch.jit.is_tracing() else value.tolist()
 
 
+class PerPicture(Operator):
+    """An operator of a graph that was exported for one picture, which runs on each picture of a batch by itself.
+
+    The batch is the outermost factor of the first axis, in each input that is `batched`. The last input is the shape of
+    the network's input.
+    """
+
+    def __init__(
+        self, name: str, inputs: Sequence[Any], attributes: Mapping[str, Any], batched: Sequence[bool]
+    ) -> None:
+        super().__init__(name, inputs, attributes)
+        self.batched = tuple(batched)
+
+    def forward(self, tensors: Sequence[Tensor]) -> Tensor:
+        *tensors, shape = tensors
+        count, run = int(shape[0]), super().forward
+        if count == 1:
+            return run(tensors)
+        apart = [x.unflatten(0, (count, -1)) if flag else x for x, flag in zip(tensors, self.batched, strict=True)]
+        if self.name == "Shape":
+            return run([apart[0][0]])
+        return torch.vmap(run, ([0 if flag else None for flag in self.batched],))(apart).flatten(0, 1)
+
+
 class Constant(nn.Module):
     """A stored tensor, which training changes if it is `learned`."""
 

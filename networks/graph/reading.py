@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import onnx
@@ -75,7 +75,7 @@ class Reader:
             if name in _REARRANGING or not learned:  # arithmetic on weights stays, so that they can still learn
                 operator = Operator(name, [value and READ for value in inputs], attributes)
                 return Stored(operator([value.tensor for value in inputs if value]), learned)
-        step = add_operator(name, self._sizes.freed(name, inputs), label, **attributes)
+        step = self._sizes.add_operator(name, inputs, label, attributes)
         return _keeping_channels(step) if name == "Reshape" else step
 
 
@@ -163,6 +163,7 @@ def _setting(entry: onnx.AttributeProto) -> Any:
 
 
 def _label(node: onnx.NodeProto) -> str:
-    """PyTorch names a node after the modules that it lies in: /model.2/cv1/conv/Conv becomes model.2.cv1."""
+    """PyTorch names a node after the modules that it lies in: /model.2/m/m.0/conv/Conv becomes model.2.m.0."""
     parts = [part for part in (node.name or node.output[0]).split("/") if part]
-    return ".".join(parts[:-1] or parts).removesuffix(".conv")
+    modules = [part for part, inner in pairwise(parts) if not inner.startswith(f"{part}.")]
+    return ".".join(modules or parts).removesuffix(".conv")

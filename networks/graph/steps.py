@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fruitjet.networks.graph.functions import NUMBERS_FROM
 from fruitjet.networks.graph.layers import READ, Constant, Operator
 
-FREE_AXES = (0, 2, 3)  # of the input: batch, height and width
+FREE_AXES = BATCH, HEIGHT, WIDTH = 0, 2, 3  # of the input
 _MOST_INLINE = 16  # values of a constant that is kept in the description
 
 
@@ -55,10 +55,16 @@ def add_step(layer: nn.Module, inputs: Sequence[Step], label: str) -> Step:
 
 
 def add_operator(name: str, inputs: Sequence[Value], label: str, **attributes: Any) -> Step:
+    entries, steps = wiring(name, inputs, label)
+    return add_step(Operator(name, entries, attributes), steps, label)
+
+
+def wiring(name: str, inputs: Sequence[Value], label: str) -> tuple[list[Any], list[Step]]:
+    """An operator's `inputs`, and the steps that it reads."""
     lists = NUMBERS_FROM.get(name, len(inputs))
     values = [*(as_step(x, label) if _needs_layer(x) else x for x in inputs[:lists]), *inputs[lists:]]
     entries = [READ if isinstance(value, Step) else value and value.tensor.tolist() for value in values]
-    return add_step(Operator(name, entries, attributes), [x for x in values if isinstance(x, Step)], label)
+    return entries, [value for value in values if isinstance(value, Step)]
 
 
 def _needs_layer(value: Value) -> bool:

@@ -1,4 +1,4 @@
-"""Small networks that between them hold every stock block of classic YOLOv5 and of YOLOv7."""
+"""Small networks that between them hold every stock block of classic YOLOv5, YOLOv7 and YOLOv9."""
 
 YOLOV5_BLOCKS = """
 - [-1, 1, Focus, [16, 3]]
@@ -40,6 +40,29 @@ YOLOV7_BLOCKS = """
 - [4, 1, RepConv, [32, 3, 1]]
 - [11, 1, RepConv, [48, 3, 1]]
 - [9, 1, RepConv, [64, 3, 1]]
+"""
+
+YOLOV9_BLOCKS = """
+- [-1, 1, Conv, [16, 3, 2]]
+- [-1, 1, Conv, [16, 3, 2]]
+- [-1, 1, ELAN1, [16, 16, 8]]
+- [-1, 1, AConv, [32]]
+- [-1, 1, RepNCSPELAN4, [32, 32, 16, 1]]
+- [-1, 1, ADown, [32]]
+- [-1, 1, AConv, [32]]
+- [-1, 1, SPPELAN, [32, 16]]
+- [-1, 1, CBLinear, [[16, 32]]]
+- [[8, 4], 1, CBFuse, [[1]]]
+- [[9, 5, 7], 1, Detect, [nc]]
+"""
+
+NO_P5 = """
+- [-1, 1, Conv, [16, 5, 4]]
+- [-1, 1, Conv, [16, 5, 4]]
+- [-1, 1, Conv, [16, 3, 2]]
+- [-1, 1, nn.Upsample, [None, 2, nearest]]
+- [[-1, 1], 1, Concat, [1]]
+- [[4], 1, Detect, [nc]]
 """
 
 

@@ -20,13 +20,16 @@ NAMES = ["ripe", "unripe", "flower"]
 _UNNEEDED = "utils.dataloaders utils.datasets utils.downloads utils.general utils.google_utils utils.loss utils.plots"
 
 
-def ultralytics_model(config, classes=3, kind="DetectionModel", width=0.125):
-    """From one of Ultralytics' own YAML files, made narrow."""
+def ultralytics_model(config, classes=3, kind="DetectionModel", width=0.125, scale="n", channels=3):
+    """From one of Ultralytics' own YAML files, made narrow, or from a list of layers."""
     tasks = pytest.importorskip("ultralytics.nn.tasks")
-    layout = yaml.safe_load(next((Path(tasks.__file__).parents[1] / "cfg").rglob(f"{config}.yaml")).read_text())
-    layout.update(scales={"n": [0.33, width, 1024]}, scale="n")
+    if "\n" in config:
+        layout = {"nc": classes, "backbone": yaml.safe_load(config), "head": []}
+    else:
+        layout = yaml.safe_load(next((Path(tasks.__file__).parents[1] / "cfg").rglob(f"{config}.yaml")).read_text())
+        layout.update(scales={scale: [0.33, width, 1024]}, scale=scale)
     torch.manual_seed(0)
-    return as_if_trained(getattr(tasks, kind)(layout, nc=classes, verbose=False), classes)
+    return as_if_trained(getattr(tasks, kind)(layout, ch=channels, nc=classes, verbose=False), classes, 128, channels)
 
 
 def classic_package(name):
@@ -57,7 +60,7 @@ def classic_model(package, layers, classes=3):
 
 
 @torch.no_grad()
-def as_if_trained(model, classes):
+def as_if_trained(model, classes, side=128, channels=3):
     """Gives each BatchNorm a scale, a shift and its input's statistics, so that every layer shows in the output."""
     for name, parameter in model.named_parameters():
         if parameter.ndim == 1 or "implicit" in name:
@@ -67,7 +70,7 @@ def as_if_trained(model, classes):
             layer.momentum = 1.0
             layer.weight *= 0.5
             layer.bias += 1  # keeps activations nearly linear: a deep random network would blow rounding errors up
-    model.train()(pictures(2, 128, 128))
+    model.train()(pictures(2, side, side).repeat(1, 2, 1, 1)[:, :channels])
     model.names = NAMES[:classes]
     return model.eval()
 
@@ -87,15 +90,16 @@ def their_answer(model, images):
     """Corner boxes and scores, with the rows in our order."""
     head = model.model[-1]
     rows = model(images)[0]
+    rows = rows if isinstance(rows, torch.Tensor) else rows[0]  # masks come beside it
     if hasattr(head, "na"):  # they list a level anchor by anchor, and we cell by cell
         counts = [head.na * images[0, 0].numel() // int(stride) ** 2 for stride in head.stride]
         rows = torch.cat(
             [x.unflatten(1, (head.na, -1)).transpose(1, 2).flatten(1, 2) for x in rows.split(counts, 1)], 1
         )
-        scores = rows[..., 4:5] * rows[..., 5:]
+        scores = rows[..., 4:5] * rows[..., 5 : 5 + head.nc]
     else:
         rows = rows.transpose(1, 2)
-        scores = rows[..., 4:]
+        scores = rows[..., 4 : 4 + head.nc]
     return torch.cat([rows[..., :2] - rows[..., 2:4] / 2, rows[..., :2] + rows[..., 2:4] / 2], 2), scores
 
 

@@ -92,8 +92,6 @@ def test_refuses_a_network_that_it_might_read_wrongly(yolov8, tmp_path, change, 
 @pytest.mark.parametrize(
     ("config", "kind", "message"),
     [
-        ("yolov8-seg", "SegmentationModel", "a segmentation model"),
-        ("yolov8-pose", "PoseModel", "a pose model"),
         ("yolov8-obb", "OBBModel", "OBB"),
         ("yolov8-cls", "ClassificationModel", "a classification model"),
     ],

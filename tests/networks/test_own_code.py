@@ -87,10 +87,10 @@ def test_an_anchor_head_with_an_extra_part_keeps_its_own_decoding(paper, tmp_pat
 
 
 @pytest.mark.usefixtures("paper")
-@pytest.mark.parametrize(("trusted", "message"), [(False, "not a stock YOLO"), (True, "not built like a YOLO")])
-def test_refuses_a_network_that_is_no_yolo(tmp_path, trusted, message):
+@pytest.mark.parametrize("trusted", [False, True])
+def test_a_network_that_is_no_yolo_is_not_told_to_try_code(tmp_path, trusted):
     path = save(torch.nn.Sequential(torch.nn.Conv2d(3, 8, 1)), tmp_path)
-    with pytest.raises(ModelError, match=message):
+    with pytest.raises(ModelError, match=r"not built like a YOLO.*Export it to ONNX with its own tools"):
         load_checkpoint(path, tmp_path if trusted else None)
 
 

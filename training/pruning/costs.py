@@ -1,5 +1,6 @@
 """What a network would cost at other widths, worked out without building it."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -45,12 +46,13 @@ class CostModel:
 @torch.no_grad()
 def _output_pixels(network: Network) -> Counter[nn.Module]:
     pixels: Counter[nn.Module] = Counter()
+    images = network.probe()[:1] if network.side else torch.zeros(1, 3, *USUAL_SHAPE)
 
     def count(layer: nn.Module, inputs: Any, output: Tensor) -> None:
-        pixels[layer] += output[0, 0].numel()
+        pixels[layer] += round(output[0, 0].numel() * math.prod(USUAL_SHAPE) / images[0, 0].numel())
 
     hooks = [layer.register_forward_hook(count) for layer in network.modules() if isinstance(layer, Convolution)]
-    network.raw(torch.zeros(1, 3, *USUAL_SHAPE))
+    network.raw(images)
     for hook in hooks:
         hook.remove()
     for block in network.modules():
