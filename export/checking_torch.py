@@ -13,7 +13,7 @@ from fruitjet.engines.onnx_runtime import open_session
 from fruitjet.export.compare import outputs_differ
 
 # Several times what FP32 loses in one operation, since two libraries differ in every sum and every sigmoid.
-_WEIGHT_NOISE, _PIXEL_NOISE = 1e-6, 1e-5
+_NOISE = 1e-6
 _TRIALS = 4
 _MARGIN = 4
 
@@ -55,8 +55,8 @@ def _disturbed_outputs(network: nn.Module, images: Tensor) -> Iterator[Outputs]:
     for _ in range(_TRIALS):
         disturbed = copy.deepcopy(network)
         for weight in disturbed.parameters():
-            weight.mul_(1 + _WEIGHT_NOISE * torch.randn(weight.shape, generator=generator))
-        yield _outputs(disturbed, images + _PIXEL_NOISE * torch.randn(images.shape, generator=generator))
+            weight.mul_(1 + _NOISE * torch.randn(weight.shape, generator=generator))
+        yield _outputs(disturbed, images * (1 + _NOISE * torch.randn(images.shape, generator=generator)))
 
 
 def _outputs(network: nn.Module, images: Tensor) -> Outputs:

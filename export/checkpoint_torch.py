@@ -81,7 +81,7 @@ def _checked_graph(checkpoint: Checkpoint, size: int) -> tuple[onnx.ModelProto, 
 
 def _checked(checkpoint: Checkpoint, fixed_shape: Shape | None, shapes: Sequence[Shape]) -> onnx.ModelProto:
     model = to_onnx(checkpoint.network, checkpoint.stride, fixed_shape)
-    pictures = [trial_images(shape, seed) for seed, shape in enumerate(shapes)]
+    pictures = [trial_images(shapes[0]), trial_images(shapes[1], soft=True)]
     if difference := graph_differs(model, checkpoint.network, pictures):
         raise ModelError(
             f"The export does not match PyTorch, so nothing was written: {difference}. "

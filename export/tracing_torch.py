@@ -72,8 +72,14 @@ class _KeepingSizesFree(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def trial_images(shape: Shape, seed: int = 0) -> Tensor:
-    """One picture: patches of colour with some grain. Plain noise would average out in the deep layers."""
-    generator = torch.Generator().manual_seed(seed)
-    patches = F.interpolate(torch.rand(1, 3, 7, 9, generator=generator), tuple(shape))
-    return 0.9 * patches + 0.1 * torch.rand(patches.shape, generator=generator)
+def trial_images(shape: Shape, soft: bool = False) -> Tensor:
+    """One picture: patches of colour with some grain. Plain noise would average out in the deep layers.
+
+    Hard edges stir every layer, but can saturate a network and hide an error. A `soft` one is like a photo.
+    """
+    generator = torch.Generator().manual_seed(int(soft))
+    patches = F.interpolate(
+        torch.rand(1, 3, 7, 9, generator=generator), tuple(shape), mode="bilinear" if soft else "nearest"
+    )
+    picture = 0.9 * patches + 0.1 * torch.rand(patches.shape, generator=generator)
+    return 0.3 + 0.4 * picture if soft else picture

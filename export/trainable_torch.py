@@ -109,7 +109,7 @@ def _most_flexible(
 
 def _follows(network: Network, original: _Original, shape: Shape) -> bool:
     """Whether a batch gives what the original gives for each of its pictures, if the original takes that shape."""
-    pictures = [trial_images(shape, seed) for seed in (1, 2)]
+    pictures = [trial_images(shape), trial_images(shape, soft=True)]
     try:
         boxes, scores = network(torch.cat(pictures))
     except (IndexError, RuntimeError):

@@ -57,9 +57,9 @@ class Table:
         return cls(tensor, values[:, :kept], second > first, shape, Grid.with_rows(len(values), shape))
 
     def with_probabilities(self) -> "Table":
-        """For a graph with no sigmoid after its layers. Most rows are background, where every logit is negative."""
+        """For a graph with no sigmoid after its layers. Most cells are background, where the first logit is negative."""
         scores = self.values[:, 4:]
-        if not scores.size or (np.median(scores, axis=0) >= -_ROUNDING).any():
+        if self.grid is None or not scores.size or np.median(scores[:, 0]) >= -_ROUNDING:
             return self
         probabilities = 0.5 + 0.5 * np.tanh(scores / 2)
         return replace(self, values=np.hstack([self.values[:, :4], probabilities]), had_logits=True)

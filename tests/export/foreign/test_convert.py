@@ -1,5 +1,6 @@
 """However a file was stored, its conversion gives the original's answers."""
 
+import cv2
 import numpy as np
 import onnx
 import onnxruntime
@@ -10,8 +11,9 @@ from fruitjet.core.card import read_card
 from fruitjet.core.errors import ModelError
 from fruitjet.export.foreign import convert as conversion
 from fruitjet.export.graph_facts import opset_of
+from fruitjet.runtime import Detector
 from tests.support.commands import fruitjet
-from tests.support.foreign import SIZE, STRIDES, Graph
+from tests.support.foreign import SCORES, SIZE, STRIDES, Graph, dense_rows
 
 NEWEST_OPSET = 15 if onnxruntime.__version__.startswith("1.10.") else 18
 needs_opset_18 = pytest.mark.skipif(NEWEST_OPSET < 18, reason="needs a newer ONNX Runtime than a Nano's")
@@ -76,6 +78,30 @@ def test_free_sides_with_a_stored_grid_count_as_fixed(original, convert):
     graph = Graph((1, 3, "height", "width"))
     graph.save(original, graph.Add(network(graph), np.zeros((1, 7, 336))))
     assert convert(size=SIZE).fixed_shape == (SIZE, SIZE)
+
+
+def test_a_file_for_grey_pictures_is_given_grey(original, output, convert):
+    graph = Graph((1, 1, SIZE, SIZE))
+    brightness = graph.Reshape(graph.GlobalAveragePool(graph.Conv(graph.picture, np.ones((1, 1, 1, 1)))), [1, 1, 1])
+    rows, is_score = dense_rows(3).T[None], np.arange(7)[None, :, None] >= 4
+    graph.save(original, graph.Add(graph.Mul(rows * is_score, brightness), rows * ~is_score))
+    convert()
+    with Detector(output, backend="cpu") as detector:
+        scores = detector.detect(np.full((SIZE, SIZE, 3), (50, 250, 200), np.uint8)).scores
+    grey = cv2.cvtColor(np.uint8([[[50, 250, 200]]]), cv2.COLOR_BGR2GRAY)[0, 0]
+    np.testing.assert_allclose(scores, SCORES * grey / 255, atol=0.003)
+
+
+def test_a_backbone_that_is_coarser_than_the_recorded_stride_stays_free(original, convert):
+    def through_stride_32(x):
+        return graph.Add(
+            x, graph.Resize(graph.MaxPool(x, kernel_shape=[32, 32], strides=[32, 32]), [], [1.0, 1, 32, 32])
+        )
+
+    graph = Graph((1, 3, "height", "width"))
+    graph.save(original, network(graph, middle=through_stride_32), stride=16)
+    card = convert(size=SIZE)
+    assert (card.stride, card.fixed_shape) == (32, None)
 
 
 def test_a_fixed_batch_becomes_one_picture(original, output, convert, plain):
@@ -213,7 +239,7 @@ def test_a_file_too_new_for_this_machine_is_sent_to_the_workstation(original, co
 
 
 def test_files_that_are_no_detector_are_refused(original, convert):
-    for shape in ((1, SIZE, SIZE, 3), (1, 1, SIZE, SIZE)):
+    for shape in ((1, SIZE, SIZE, 3), (1, 4, SIZE, SIZE)):
         plain_file(original, shape)
         with pytest.raises(ModelError, match="not one picture"):
             convert()

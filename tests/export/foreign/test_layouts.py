@@ -99,6 +99,16 @@ def test_yolox_gets_its_grid_and_its_bgr_bytes(original, output, convert, classe
     assert_finds_the_boxes(output, classes)
 
 
+@pytest.mark.parametrize("classes", [1, 3])
+def test_yolox_scores_from_before_the_sigmoid_get_it(original, output, convert, classes):
+    rows = dense_rows(classes, objectness=0.95, form="offsets")
+    rows[rows[:, 5:].max(axis=1) < 0.1, 4:] = [0.001] + [0.6] * classes  # the classes of background are never trained
+    rows[:, 4:] = np.log(rows[:, 4:] / (1 - rows[:, 4:]))
+    dense_file(original, rows, stem="bgr255")
+    assert "yolox" in convert().origin
+    assert_finds_the_boxes(output, classes)
+
+
 @pytest.mark.parametrize("form", ["offsets", "centre"])
 def test_legacy_yolox_is_not_fed_like_the_modern_one(original, output, convert, form):
     dense_file(original, objectness_rows(2, form=form), stem="imagenet")
@@ -126,7 +136,7 @@ def test_a_dense_table_of_corners_is_not_read_as_centres(original, output, conve
     ("rows", "layout", "reason"),
     [
         (dense_rows(3, form="shares"), None, "not in pixels"),
-        (dense_rows(3) - np.float32([0] * 4 + [5] * 3), None, "not all from 0 to 1"),
+        (dense_rows(3) * np.float32([1] * 4 + [100] * 3), None, "not all from 0 to 1"),
         (dense_rows(3) * np.float32([np.nan] + [1] * 6), None, "NaN"),
         (dense_rows(3)[:, :4], None, "too short"),
         (dense_rows(3), "yolov6", "not always 1"),

@@ -16,6 +16,7 @@ from fruitjet.engines.onnx_runtime import open_session
 from fruitjet.export.foreign.convert import convert_onnx
 from fruitjet.export.targets import blockers
 from fruitjet.runtime import Detector
+from tests.support.commands import fruitjet
 
 ultralytics = pytest.importorskip("ultralytics")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
@@ -124,3 +125,24 @@ def test_dense_heads_give_their_boxes_and_no_more(untrained, output, name):
 def test_rotated_boxes_are_refused(untrained, output):
     with pytest.raises(ModelError, match="rotated"):
         export_and_convert(untrained("yolov8n-obb"), output, imgsz=64)
+
+
+@pytest.mark.parametrize(("name", "data"), [("strawberry-yolov8n", "strawberries"), ("yolov5n-coco", "coco-slice")])
+def test_ultralytics_finds_our_boxes_in_a_file_written_for_it(exported, shared, tmp_path, name, data):
+    fruitjet("export", exported(name), "--format", "ultralytics", "--size", 320, "-o", tmp_path / "theirs.onnx")
+    photos = [read_image(path) for path in sorted((shared / "data" / data / "images" / "val").iterdir())[:3]]
+    results = ultralytics.YOLO(tmp_path / "theirs.onnx")(photos, iou=0.45, device="cpu", verbose=False)
+    assert sum(len(result.boxes) for result in results) > 0
+    with Detector(exported(name), shape=(320, 320)) as detector:
+        for photo, result in zip(photos, results, strict=True):
+            ours = detector.detect(photo)
+            assert tuple(result.names.values()) == tuple(detector.names)
+            assert result.boxes.xyxy.numpy() == pytest.approx(ours.boxes, abs=1)
+            assert result.boxes.conf.numpy() == pytest.approx(ours.scores, abs=0.01)
+            assert result.boxes.cls.tolist() == ours.class_ids.tolist()
+        assert convert_onnx(tmp_path / "theirs.onnx", tmp_path / "back.onnx").names == tuple(detector.names)
+
+
+def test_ultralytics_stops_at_a_model_file_and_shows_what_to_do(blob_model):
+    with pytest.raises(ValueError, match="fruitjet export MODEL --format ultralytics"):
+        ultralytics.YOLO(blob_model)(np.zeros((64, 64, 3), np.uint8), device="cpu", verbose=False)
