@@ -57,7 +57,7 @@ class Table:
         return cls(tensor, values[:, :kept], second > first, shape, Grid.with_rows(len(values), shape))
 
     def with_probabilities(self) -> "Table":
-        """For a graph with no sigmoid after its layers. Most cells are background, where the first logit is negative."""
+        """For a graph that ends without a sigmoid. Most cells are background, where the first logit is negative."""
         scores = self.values[:, 4:]
         if self.grid is None or not scores.size or np.median(scores[:, 0]) >= -_ROUNDING:
             return self

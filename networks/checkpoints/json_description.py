@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fruitjet.core.errors import ModelError
-from fruitjet.networks import blocks
+from fruitjet.networks import attention, blocks
 from fruitjet.networks.checkpoints.saved_modules import LAYERS, setting_names
 from fruitjet.networks.graph.layers import CentreToSides, Constant, JointScore, Operator, PerPicture, Select
 from fruitjet.networks.heads import AnchorHead, DistanceHead
@@ -27,18 +27,18 @@ _BLOCKS: dict[str, type[nn.Module]] = {
     "C2f": blocks.C2f,
     "Cascade": blocks.Cascade,
     "CentreToSides": CentreToSides,
-    "ChannelAttention": blocks.ChannelAttention,
-    "CoarseGate": blocks.CoarseGate,
+    "ChannelAttention": attention.ChannelAttention,
+    "CoarseGate": attention.CoarseGate,
     "Concat": blocks.Concat,
     "Constant": Constant,
     "ConvUnit": blocks.ConvUnit,
     "DepthToSpace": blocks.DepthToSpace,
     "DistanceHead": DistanceHead,
     "Fork": blocks.Fork,
-    "Gate": blocks.Gate,
+    "Gate": attention.Gate,
     "GatedAdd": blocks.GatedAdd,
     "Grey": blocks.Grey,
-    "GuidedFusion": blocks.GuidedFusion,
+    "GuidedFusion": attention.GuidedFusion,
     "JointScore": JointScore,
     "ModuleList": nn.ModuleList,
     "Network": Network,
@@ -52,7 +52,7 @@ _BLOCKS: dict[str, type[nn.Module]] = {
     "Select": Select,
     "Sequential": nn.Sequential,
     "SpaceToDepth": blocks.SpaceToDepth,
-    "SpatialAttention": blocks.SpatialAttention,
+    "SpatialAttention": attention.SpatialAttention,
 }
 _NAMES = {kind: name for name, kind in (LAYERS | _BLOCKS).items()}
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from itertools import product
 
-import torch
 from torch import nn
 from torch.nn import Identity, Sequential
 
@@ -21,8 +20,8 @@ from fruitjet.networks.blocks import (
     PickAndAdd,
     Residual,
     SpaceToDepth,
-    SpatialAttention,
 )
+from fruitjet.networks.checkpoints import stock_attention
 from fruitjet.networks.checkpoints.saved_modules import Saved, rebuild_layer
 from fruitjet.networks.graph.layers import Select
 from fruitjet.networks.surgery import absorb_space_to_depth, split_channels, with_weights
@@ -128,13 +127,6 @@ def _rep_depthwise(saved: Saved) -> nn.Module:
     return Sequential(linear, saved["act"])
 
 
-def _attention(saved: Saved) -> nn.Module:
-    saved.ignore("format")
-    heads, key_width = saved.value("num_heads"), saved.value("key_dim")
-    query, key, value = split_channels(saved["qkv"], [key_width, key_width, saved.value("head_dim")], heads)
-    return Sequential(SpatialAttention(query, key, value, saved["pe"], heads, saved.value("scale")), saved["proj"])
-
-
 def _psa(saved: Saved) -> nn.Module:
     bypass, entry = _halves(saved)
     body = saved["m"] if "m" in saved else Sequential(Residual(saved["attn"]), Residual(saved["ffn"]))
@@ -160,17 +152,6 @@ def _halved_down(saved: Saved) -> nn.Module:
     return Sequential(nn.AvgPool2d(2, 1), Branches(Concat(), first, second))
 
 
-def _area_attention(saved: Saved) -> nn.Module:
-    saved.ignore("all_head_dim")
-    heads, width = saved.value("num_heads"), saved.value("head_dim")
-    if "qkv" in saved:
-        query, key, value = split_channels(saved["qkv"], [width] * 3, heads)
-    else:  # as the YOLOv12 authors' own code has it
-        query, key, value = *split_channels(saved["qk"], [heads * width] * 2), saved["v"]
-    attention = SpatialAttention(query, key, value, saved["pe"], heads, width**-0.5, saved.value("area"))
-    return Sequential(attention, saved["proj"])
-
-
 def _area_stage(saved: Saved) -> nn.Module:
     body = Sequential(saved["cv1"], Cascade(*saved["m"]), saved["cv2"])
     if "gamma" not in saved:
@@ -178,33 +159,6 @@ def _area_stage(saved: Saved) -> nn.Module:
     gains = saved.tensor("gamma")  # as a depthwise convolution, they can be pruned
     scale = with_weights(nn.Conv2d(len(gains), len(gains), 1, groups=len(gains)), gains.reshape(-1, 1, 1, 1), None)
     return Residual(body.append(scale))
-
-
-def _pointwise(weight: torch.Tensor, bias: torch.Tensor | None) -> nn.Conv2d:
-    """A linear layer applied to every cell."""
-    return with_weights(nn.Conv2d(weight.shape[1], 1, 1), weight[:, :, None, None], bias)
-
-
-def _linear(saved: Saved, name: str) -> nn.Conv2d:
-    layer = saved[name]
-    return _pointwise(layer.weight, layer.bias)
-
-
-def _transformer_layer(saved: Saved) -> nn.Module:
-    stored = saved.view("ma")
-    heads, output = stored.value("num_heads"), stored.view("out_proj")
-    projections = zip(
-        "qkv", stored.tensor("in_proj_weight").chunk(3), stored.tensor("in_proj_bias").chunk(3), strict=True
-    )
-    query, key, value = (_pointwise(weight @ saved[name].weight, bias) for name, weight, bias in projections)
-    attention = SpatialAttention(query, key, value, None, heads, (query.out_channels // heads) ** -0.5)
-    attending = Sequential(attention, _pointwise(output.tensor("weight"), output.tensor("bias")))
-    return Sequential(Residual(attending), Residual(Sequential(_linear(saved, "fc1"), _linear(saved, "fc2"))))
-
-
-def _transformer(saved: Saved) -> nn.Module:
-    saved.ignore("c2")
-    return Sequential(saved.optional("conv"), Residual(_linear(saved, "linear")), saved["tr"])
 
 
 _BUILDERS: dict[str, Callable[[Saved], nn.Module]] = {
@@ -233,7 +187,7 @@ _BUILDERS: dict[str, Callable[[Saved], nn.Module]] = {
     "Expand": lambda saved: DepthToSpace(saved.value("gain")),
     "Concat": _joining,
     "Shortcut Sum": _adding,
-    "Attention": _attention,
+    "Attention": stock_attention.rebuild_attention,
     "PSABlock": lambda saved: Sequential(_shortcut(saved, saved["attn"]), _shortcut(saved, saved["ffn"])),
     "PSA C2PSA": _psa,
     "RepNCSPELAN4 ELAN1": _elan,
@@ -243,10 +197,10 @@ _BUILDERS: dict[str, Callable[[Saved], nn.Module]] = {
     "CBLinear": lambda saved: Fork(*split_channels(ConvUnit(saved["conv"]), saved.value("c2s"))),
     "CBFuse": lambda saved: PickAndAdd(saved.value("idx")),
     "Silence": lambda saved: Identity(),
-    "AAttn": _area_attention,
+    "AAttn": stock_attention.rebuild_area_attention,
     "ABlock": lambda saved: Sequential(Residual(saved["attn"]), Residual(saved["mlp"])),
     "A2C2f": _area_stage,
-    "TransformerLayer": _transformer_layer,
-    "TransformerBlock": _transformer,
+    "TransformerLayer": stock_attention.rebuild_transformer_layer,
+    "TransformerBlock": stock_attention.rebuild_transformer,
 }
 BLOCKS = {name: build for names, build in _BUILDERS.items() for name in names.split()}

@@ -9,15 +9,14 @@ import torch
 from torch import nn
 
 from fruitjet.core.errors import ModelError
+from fruitjet.networks.attention import CoarseGate, Gate
 from fruitjet.networks.blocks import (
     Add,
     Branches,
     Cascade,
-    CoarseGate,
     Concat,
     ConvUnit,
     Fork,
-    Gate,
     PartialConv,
     PartialResidual,
     Residual,

@@ -6,16 +6,8 @@ from functools import partial
 import torch
 from torch import nn
 
-from fruitjet.networks.blocks import (
-    Branches,
-    C2f,
-    ChannelAttention,
-    Concat,
-    Gate,
-    GuidedFusion,
-    ParallelConvs,
-    Residual,
-)
+from fruitjet.networks.attention import ChannelAttention, Gate, GuidedFusion
+from fruitjet.networks.blocks import Branches, C2f, Concat, ParallelConvs, Residual
 from fruitjet.networks.designs.backbones import add_backbone
 from fruitjet.networks.designs.units import bottleneck, conv, depthwise, sppf
 from fruitjet.networks.designs.wiring import STRIDES, Design, Map, Wiring

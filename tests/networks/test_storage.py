@@ -10,9 +10,11 @@ from torch import nn
 
 from fruitjet.core.card import read_card
 from fruitjet.core.errors import ModelError
-from fruitjet.networks import blocks
+from fruitjet.export.trainable_torch import load_trainable
+from fruitjet.networks import attention, blocks
 from fruitjet.networks.checkpoint import load_checkpoint
 from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
+from fruitjet.networks.graph import layers
 from fruitjet.workflows.models import export_model
 
 # Never write these again: they stand for the files that users keep. A new block or format gets a new file.
@@ -21,8 +23,8 @@ ANCHORS, DISTANCES = KEPT / "format-1-anchors.safetensors", KEPT / "format-1-dis
 IMAGE = torch.linspace(0, 300, 3 * 16 * 16).sin().abs().reshape(1, 3, 16, 16)
 
 
-@pytest.mark.parametrize("path", [ANCHORS, DISTANCES], ids=lambda path: path.stem)
-def test_files_from_the_first_release_give_the_same_answers(path):
+@pytest.mark.parametrize("path", sorted(KEPT.glob("*.safetensors")), ids=lambda path: path.stem)
+def test_files_from_earlier_releases_give_the_same_answers(path):
     checkpoint = load_checkpoint(path)
     assert (checkpoint.names, checkpoint.stride, checkpoint.trained_size) == (("ripe", "grön"), 8, 64)
     expected = json.loads(path.with_suffix(".json").read_text())
@@ -32,7 +34,8 @@ def test_files_from_the_first_release_give_the_same_answers(path):
 
 def test_the_kept_files_hold_every_block():
     held = {type(module) for path in KEPT.glob("*.safetensors") for module in load_checkpoint(path).network.modules()}
-    assert {kind for kind in vars(blocks).values() if getattr(kind, "__module__", "") == blocks.__name__} <= held
+    for home in (attention, blocks, layers):
+        assert {kind for kind in vars(home).values() if getattr(kind, "__module__", "") == home.__name__} <= held
 
 
 def test_a_users_checkpoint_is_saved_exactly(yolov8, tmp_path):
@@ -54,6 +57,12 @@ def test_export_carries_the_notes_to_the_card_and_accuracy_only_at_its_size(tmp_
         export_model(tmp_path / "noted.safetensors", tmp_path / "model.onnx", size=size)
         card = read_card(tmp_path / "model.onnx")
         assert (card.origin, card.accuracy, card.names) == (noted.origin, accuracy, noted.names)
+
+
+def test_a_tile_is_saved_and_reaches_the_card_and_comes_back(tmp_path):
+    save_checkpoint(replace(load_checkpoint(DISTANCES), tile=320), tmp_path / "tiled.safetensors")
+    assert export_model(tmp_path / "tiled.safetensors", tmp_path / "model.onnx").tile == 320
+    assert load_trainable(tmp_path / "model.onnx").tile == 320
 
 
 def test_a_network_of_other_classes_is_refused_and_the_old_file_stays(tmp_path):

@@ -9,7 +9,8 @@ from torch import nn
 from fruitjet.core.errors import ModelError
 from fruitjet.export.cost import measure_cost
 from fruitjet.export.tracing_torch import to_onnx
-from fruitjet.networks.blocks import Branches, Concat, SpatialAttention
+from fruitjet.networks.attention import SpatialAttention
+from fruitjet.networks.blocks import Branches, Concat
 from fruitjet.networks.checkpoint import Checkpoint, load_checkpoint
 from fruitjet.training.pruning import prune
 from fruitjet.training.pruning.groups import narrowed
