@@ -24,8 +24,8 @@ _SEGMENT_S = 60
 _GAP_S = 5  # a source that is silent for longer ends its segment
 _RETRY_S = 1
 _QUEUED_PICTURES, _QUEUED_LINES = 8, 2000
-_TOTAL_BIT_RATE = 1_040_000  # 470 MB an hour, for one source's detections and video together
-_MIN_VIDEO_BIT_RATE, _MAX_VIDEO_BIT_RATE = 200_000, 600_000
+_TOTAL_BIT_RATE = 1_000_000  # 450 MB an hour, for one source's detections and video together
+_MIN_VIDEO_BIT_RATE, _MAX_VIDEO_BIT_RATE = 200_000, 520_000
 
 
 @dataclass
