@@ -16,7 +16,7 @@ import pytest
 from fruitjet.cli.main import COMMANDS, fruitjet
 from tests.support.blobs import picture
 from tests.support.brokers import Mosquitto
-from tests.support.cameras import wait_for
+from tests.support.cameras import LoopbackCamera, wait_for
 from tests.support.service import Served
 from tests.support.spheres import as_measured, box_of, sphere
 
@@ -37,9 +37,10 @@ def run(example, folder=None):
 def printed_until(pattern, example, folder):
     """Runs an example that has no end, and gives the first match of the pattern."""
     path = folder / "printed"
-    with path.open("w") as file, subprocess.Popen([sys.executable, "-c", example], stdout=file) as process:
+    with path.open("w") as file, subprocess.Popen([sys.executable, "-c", example], stdout=file, cwd=folder) as process:
         try:
-            return wait_for(lambda: re.search(pattern, path.read_text()) or process.poll(), 60).group()
+            wait_for(lambda: re.search(pattern, path.read_text()) or process.poll() is not None, 60)
+            return re.search(pattern, path.read_text()).group()
         finally:
             process.kill()
 
@@ -78,7 +79,9 @@ def test_the_detect_example_runs(folder):
 
 def test_the_robot_examples_track_and_locate_a_fruit(folder):
     tracking, locating, _, _ = examples("robots.md")
-    assert re.fullmatch(r"New fruit: 1 red \S.*\n", run(tracking, folder))
+    with LoopbackCamera("http").start() as camera:
+        tracking = tracking.replace("VideoCapture(0)", f"VideoCapture({camera.url!r})")
+        assert printed_until(r".*\n", tracking, folder).startswith("New fruit: 1 red ")
     assert list(map(float, re.findall(r"-?\d\.\d+", run(locating, folder)))) == pytest.approx(FRUIT, abs=0.005)
 
 
