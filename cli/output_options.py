@@ -1,5 +1,6 @@
 """The options for recording, MQTT, collecting and drawing, which `detect` and `serve` share."""
 
+import math
 import os
 import re
 from pathlib import Path
@@ -22,8 +23,16 @@ class LocalPath(click.Path):
         return Path(os.fsdecode(super().convert(value, param, ctx)))
 
 
+class _Range(click.FloatRange):
+    def convert(self, value: Any, param: Optional[click.Parameter], ctx: Optional[click.Context]) -> float:
+        number = super().convert(value, param, ctx)
+        if math.isnan(number):  # it passes every range check
+            self.fail("give a number.", param, ctx)
+        return number
+
+
 _FOLDER = LocalPath(file_okay=False)
-_GIGABYTES = click.FloatRange(0.004, 1e6)
+_GIGABYTES = _Range(0.004, 1e6)
 
 output_options = together(
     click.option("--record", type=_FOLDER, help="Keep detections and video in this folder, a minute to a file."),
@@ -40,7 +49,7 @@ output_options = together(
     ),
     click.option(
         "--collect-every",
-        type=click.FloatRange(0, 1e6),
+        type=_Range(0, 1e6),
         default=10.0,
         help="The fewest seconds between frames that --collect saves from one source.",
     ),

@@ -70,6 +70,11 @@ def test_the_architecture_examples_run(number, printed):
     assert re.search(printed, run(examples("architecture.md")[number]))
 
 
+@pytest.mark.parametrize("page", ["cameras.md", "telemetry.md"])
+def test_the_examples_that_need_no_files_run(page):
+    assert [example for example in examples(page) if not run(example)] == []
+
+
 def test_the_detect_example_runs(folder):
     (example,) = examples("detect.md")
     photo, *frames = run(example, folder).splitlines()
