@@ -64,9 +64,8 @@ def recording(work: Path) -> None:
         sum(path.stat().st_size for path in work.glob(kind)) * 3600 / seconds / 1e6 for kind in ("*.mp4", "*.jsonl")
     )
     boxes = np.mean([len(result.detections) for result in results])
-    print(
-        f"Recording, {boxes:.0f} boxes a frame: {video + lines:.0f} MB an hour ({video:.0f} of video), {share:.0%} of a core"
-    )
+    rate = f"{video + lines:.0f} MB an hour ({video:.0f} of video)"
+    print(f"Recording, {boxes:.0f} boxes a frame: {rate}, {share:.0%} of a core")
 
 
 def mqtt(work: Path) -> None:

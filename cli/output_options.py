@@ -61,7 +61,9 @@ output_options = together(
     ),
     click.option("--hide-scores", is_flag=True, help="Leave scores out of the labels."),
     click.option(
-        "--line-width", type=click.IntRange(1, 100), help="Of a box, in pixels.  [default: suits the picture]"
+        "--line-width",
+        type=click.IntRange(1, 100),
+        help="The width of a box's line, in pixels.  [default: suits the picture]",
     ),
 )
 

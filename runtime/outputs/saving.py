@@ -65,7 +65,7 @@ def plan_annotated(source: Source, output: Path) -> Dict[str, Path]:
         if _is_original(target):
             raise FruitjetError(
                 f"Saving would replace {target}, which may be an original: it is not an annotated copy of a file. "
-                "Choose another place with -o, or delete it."
+                "Choose another place with -o."
             )
     return targets
 
@@ -78,7 +78,7 @@ def protect_json(path: Path) -> None:
         is_camera_s = b'"offset": null' in line and b'"too_fast"' in line
         if line.startswith((b"{", b"[")) and (is_camera_s or not line.startswith(b'{"source": ')):
             what = "a camera's results" if is_camera_s else "JSON that detect did not write"
-            raise FruitjetError(f"{path} holds {what}. Choose another name with --json, or delete it.")
+            raise FruitjetError(f"{path} holds {what}. Choose another name with --json.")
 
 
 def refuse_inside(source: Source, target: Path, option: str) -> None:

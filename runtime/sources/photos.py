@@ -59,7 +59,7 @@ class Folder(Source):
 
     def frames(self) -> Frames:
         """A photo is decoded only when it is asked for, because it may be very large."""
-        return SharedGenerator(self._all(), threading.Event())
+        return SharedGenerator(self._all())
 
     def live(self, stop: threading.Event) -> Frames:
         return paced(self._slide_show(), _FOLDER_FPS, stop)
