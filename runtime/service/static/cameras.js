@@ -5,7 +5,8 @@ let cameras = [];
 let chosen = null;
 let offline = ""; // why the board cannot be reached
 
-const shortName = (name) => name.replace(/^\w+:\/\/([^/]*@)?/, ""); // an address, without its scheme and user
+/** An address without its scheme and user, or a path without its folders. */
+const shortName = (name) => name.replace(/^\w+:\/\/([^/]*@)?|^\/.*\/(?=.)/, "");
 
 function newCamera(name, index) {
   const camera = { name, index, picture: null, history: [], refusal: "" };
@@ -24,6 +25,7 @@ function updateCameras(sources) {
     chosen = cameras.find((camera) => camera.name === remembered("camera")) ?? cameras[0];
     byId("cameras").replaceChildren(...cameras.map((camera) => camera.button));
     byId("cameras").hidden = !document.body.classList.toggle("several", cameras.length > 1);
+    byId("cameras").scrollTo(chosen.button.offsetLeft, chosen.button.offsetTop);
   }
   for (const camera of cameras) camera.stats = sources[camera.index];
 }

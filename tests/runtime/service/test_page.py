@@ -102,13 +102,17 @@ def test_the_first_screen_holds_the_days_work_from_this_host_alone(served, page)
     watch(page, served)
     expect(page.locator("#counts b")).to_have_text(["1", "0", "1"])
     expect(page.locator("#total")).to_have_text("2")
-    for width, height in ((360, 560), (560, 360), (844, 390), (412, 800), (1280, 720)):
+    screens = [(1280, 720), (412, 800), (844, 390), (560, 360), (360, 560)]
+    for (width, height), is_full_screen in [*((screen, False) for screen in screens), ((360, 560), True)]:
         page.set_viewport_size({"width": width, "height": height})
-        served.wait(lambda: ("filled" in page.evaluate("document.body.className")) == (height < 500))  # noqa: B023
+        if is_full_screen:
+            page.get_by_role("button", name="Full screen").tap()
+        is_filled = is_full_screen or height < 500
+        expect(page.locator("body.filled")).to_have_count(int(is_filled))
         for part in ("#picture", "#state", "#total", "#counts li >> nth=0", "#fps", "#next-row", "#cameras"):
             assert in_sight(page, part), (width, height, part)
         assert page.evaluate("document.documentElement.scrollWidth") == width
-        if height < 500:
+        if is_filled:
             assert page.locator("#picture").bounding_box() == {"x": 0, "y": 0, "width": width, "height": height}
     assert all(url.startswith(served.url) for url in requested)
     if served.json("/api/stats")["gpu"]["load_percent"] is None:
