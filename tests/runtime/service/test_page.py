@@ -1,8 +1,11 @@
 import csv
+import json
 import re
+import socket
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from datetime import datetime, timedelta, timezone
+from functools import partial
 
 import cv2
 import numpy as np
@@ -110,7 +113,7 @@ def test_the_first_screen_holds_the_days_work_from_this_host_alone(served, page)
         is_filled = is_full_screen or height < 500
         expect(page.locator("body.filled")).to_have_count(int(is_filled))
         for part in ("#picture", "#state", "#total", "#counts li >> nth=0", "#fps", "#next-row", "#cameras"):
-            assert in_sight(page, part), (width, height, part)
+            served.wait(partial(in_sight, page, part))
         assert page.evaluate("document.documentElement.scrollWidth") == width
         if is_filled:
             assert page.locator("#picture").bounding_box() == {"x": 0, "y": 0, "width": width, "height": height}
@@ -287,3 +290,30 @@ def test_recordings_play_a_frame_is_saved_and_many_classes_can_be_searched(clips
         page.get_by_role("button", name="Play").last.tap()
         served.wait(lambda: page.locator("#player").evaluate("(video) => video.currentTime > 0.3 && video.videoWidth"))
         assert cv2.VideoCapture(str(download(page, "MP4").path())).read()[1].shape == (192, 320, 3)
+
+
+def test_fruit_are_plotted_with_north_up_and_to_scale(blob_model, clips, page):
+    def count_a_row_at(latitude, longitude):
+        def has_reported(condition):
+            receiver.sendall(
+                json.dumps({"class": "TPV", "mode": 3, "lat": latitude, "lon": longitude}).encode() + b"\n"
+            )
+            return condition()
+
+        served.wait(lambda: has_reported(lambda: served.json("/api/stats")["gps"]["latitude"] == latitude))
+        row = served.request("POST", "/api/rows").json()[0]["id"]
+        served.wait(lambda: has_reported(lambda: served.json(f"/api/map?first_row={row}")))
+
+    with closing(socket.socket()) as gpsd:
+        gpsd.bind(("127.0.0.1", 0))
+        gpsd.listen(1)
+        address = f"gpsd://127.0.0.1:{gpsd.getsockname()[1]}"
+        with Served(blob_model, clips[0], "--gps", address) as served, gpsd.accept()[0] as receiver:
+            count_a_row_at(60.0, 10.0)
+            count_a_row_at(60.0002, 10.0008)  # at this latitude, twice as far east as north
+            visit(page, served)
+            page.locator("#map").scroll_into_view_if_needed()
+            expect(page.locator("#fix")).to_contain_text("North is up")
+            plot = cv2.imdecode(np.frombuffer(page.locator("#plot").screenshot(), np.uint8), cv2.IMREAD_COLOR)
+    down, across = np.nonzero(plot[:, :, 2].astype(int) - plot[:, :, 1] > 80)
+    assert np.polyfit(across, down, 1)[0] == pytest.approx(-0.5, abs=0.03)
