@@ -92,14 +92,14 @@ def _most_flexible(
     read: _Read, original: _Original, stride: int, shape: Shape, may_be_free: bool
 ) -> tuple[Network, int]:
     """The network and its stride. Its sizes are the graph's own, else inferred, else fixed at `shape`."""
-    attempts = [(Shape(4 * stride, 6 * stride), ())] if may_be_free else []
-    for trial_shape, fixed_axes in (*attempts, (shape, FREE_AXES)):
+    images = trial_images(shape)  # at the real size, since code may branch on it
+    for fixed_axes in ((), FREE_AXES) if may_be_free else (FREE_AXES,):
         with suppress(AssertionError, ModelError, RuntimeError):  # the last attempt below names the cause
-            network = read(trial_images(trial_shape), fixed_axes, None)
+            network = read(images, fixed_axes, None)
             found = input_stride(network, stride)
             if found and _follows(network, original, Shape(5 * found, 3 * found)):
                 return network, found
-    network = read(trial_images(shape), FREE_AXES, shape.width)
+    network = read(images, FREE_AXES, shape.width)
     if shape.height != shape.width:
         raise ModelError(f"it runs at {shape} only, and training needs a square")
     if not _follows(network, original, shape):

@@ -159,7 +159,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Mod": lambda a, b, fmod=0: a.fmod(b) if fmod else a.remainder(b),
     "Not": torch.logical_not,
     "Or": torch.logical_or,
-    "PRelu": lambda x, slope: x.clamp(min=0) + slope * x.clamp(max=0),
+    "PRelu": lambda x, slope: x.relu() - slope * (-x).relu(),
     "Pad": _pad,
     "Range": lambda start, end, step: torch.arange(start[0], end[0], step[0]),
     "ReduceL2": _reduction(torch.linalg.vector_norm),

@@ -71,7 +71,7 @@ class Reader:
         if name not in FUNCTIONS:
             raise ModelError(f"fruitjet has no PyTorch form of its {name} operator")
         if _are_stored(inputs):
-            learned = any(value and value.learned for value in inputs)
+            learned = name != "Shape" and any(value and value.learned for value in inputs)
             if name in _REARRANGING or not learned:  # arithmetic on weights stays, so that they can still learn
                 operator = Operator(name, [value and READ for value in inputs], attributes)
                 return Stored(operator([value.tensor for value in inputs if value]), learned)

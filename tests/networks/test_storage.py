@@ -1,3 +1,4 @@
+import inspect
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -35,7 +36,8 @@ def test_files_from_earlier_releases_give_the_same_answers(path):
 def test_the_kept_files_hold_every_block():
     held = {type(module) for path in KEPT.glob("*.safetensors") for module in load_checkpoint(path).network.modules()}
     for home in (attention, blocks, layers):
-        assert {kind for kind in vars(home).values() if getattr(kind, "__module__", "") == home.__name__} <= held
+        kinds = (kind for _, kind in inspect.getmembers(home, inspect.isclass) if kind.__module__ == home.__name__)
+        assert set(kinds) <= held
 
 
 def test_a_users_checkpoint_is_saved_exactly(yolov8, tmp_path):
