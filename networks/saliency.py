@@ -36,6 +36,7 @@ def _chosen(network: Network, maps: list[Tensor], layers: Sequence[int]) -> list
     pictures = network.feature_layers(maps)
     for layer in layers:
         if layer not in pictures:
-            choices = f"0 to {len(maps) - 1}" if len(pictures) == len(maps) else ", ".join(map(str, pictures))
+            listed = ", ".join(f"{number} ({network.label(f'layers.{number}')})" for number in pictures)
+            choices = f"0 to {len(maps) - 1}" if len(pictures) == len(maps) else listed
             raise FruitjetError(f"There is no layer {layer} with feature maps. Choose from {choices}.")
     return [maps[layer] for layer in layers]

@@ -62,8 +62,8 @@ class Explainer:
 
     def _class_ids(self, classes: Sequence[str]) -> list[int]:
         names = self._checkpoint.names
-        known = {name_key(name): index for index, name in enumerate(names)}
+        keys, wanted = list(map(name_key, names)), list(map(name_key, classes))
         for name in classes:
-            if name_key(name) not in known:
+            if name_key(name) not in keys:
                 raise FruitjetError(f"The checkpoint has no class {name}. It has: {', '.join(names) or 'no names'}.")
-        return [known[name_key(name)] for name in classes] or list(range(self._checkpoint.classes))
+        return [index for index, key in enumerate(keys) if key in wanted] or list(range(self._checkpoint.classes))
