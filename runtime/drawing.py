@@ -24,7 +24,7 @@ _PALETTE = (
 )
 _SMALLEST_LABEL = 14  # pixels high
 _LABELS_PER_SIDE = 48  # a label's height is this share of the picture's long side
-_MOST_OF_A_BOX, _MOST_OF_THE_PICTURE = 0.15, 0.06  # the shares that labels may hide, unless all are asked for
+_MOST_OF_A_BOX, _MOST_OF_THE_PICTURE = 0.4, 0.06  # the shares that labels may hide, unless all are asked for
 _MOST_LABELS = 100  # more would not fit in that share
 
 Bgr = Tuple[int, ...]

@@ -2,7 +2,7 @@
 
 import threading
 from pathlib import Path
-from typing import List, Optional, Sequence
+from typing import Any, Dict, List, Optional, Sequence
 
 import numpy as np
 
@@ -33,18 +33,21 @@ class GrowingDataset:
     def photos(self) -> List[Path]:
         return list_images(self.folder / "images")
 
-    def class_names(self) -> List[str]:
-        """Raises FruitjetError for somebody else's data set, which a model's labels must not be mixed into."""
+    def description(self) -> Dict[str, Any]:
+        """The fields of data.yaml, with `names` as a list.
+
+        Raises FruitjetError for somebody else's data set, which a model's labels must not be mixed into.
+        """
         import yaml
 
-        description = self.folder / "data.yaml"
-        if not description.exists() and not self.photos() and not any(self.folder.glob("labels/*")):
-            return []
+        path = self.folder / "data.yaml"
+        if not path.exists() and not self.photos() and not any(self.folder.glob("labels/*")):
+            return {"labelled_by": "model", "train": "images", "names": []}
         try:
-            fields = yaml.safe_load(description.read_bytes())
+            fields = yaml.safe_load(path.read_bytes())
             if fields["labelled_by"] == "model":
-                names = fields["names"]
-                return [str(names[index]) for index in range(len(names))]  # a list, or a mapping from 0
+                names = fields["names"]  # a list, or a mapping from 0
+                return {**fields, "names": [str(names[index]) for index in range(len(names))]}
         except (FileNotFoundError, LookupError, TypeError, yaml.YAMLError):
             pass
         raise FruitjetError(
@@ -91,14 +94,15 @@ class GrowingDataset:
         """The data set's id for each of a model's classes. New classes go last, so earlier labels stay right."""
         import yaml
 
-        known = self.class_names()
+        fields = self.description()
+        known = fields["names"]
         merged = list(known)
         for name in names:
             if class_key(name) not in map(class_key, merged):
                 merged.append(name)
         classes = self.folder / "labels" / "classes.txt"  # where LabelImg looks for the names
         if merged != known:
-            fields = {"labelled_by": "model", "train": "images", "names": dict(enumerate(merged))}
+            fields["names"] = dict(enumerate(merged))
             write_text(self.folder / "data.yaml", _NOTICE + yaml.safe_dump(fields, allow_unicode=True, sort_keys=False))
         if merged != known or not classes.exists():
             write_text(classes, "".join(f"{name}\n" for name in merged))

@@ -17,6 +17,7 @@ from fruitjet.core.pixels import Shape
 
 _FRAGMENT_MS = 500
 _KEY_FRAME_S = 2
+_FINISH_S = 30
 _BITS_PER_PIXEL = 0.15  # for an encoder that cannot hold a steady quality
 _FRAGMENTED = {"movflags": "empty_moov+default_base_moof+frag_keyframe", "frag_duration": f"{_FRAGMENT_MS}000"}
 
@@ -131,6 +132,9 @@ class GStreamerEncoder(Encoder):
             return
         with suppress(BrokenPipeError):
             self._child.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(_FINISH_S)
+        self._child.kill()  # only if its encoder hangs
         with self._messages:
             if self._child.wait():
                 self._messages.seek(0)

@@ -82,7 +82,7 @@ def open_outputs(
 
         members.append(MqttPublisher(Broker.parse(options.mqtt, options.mqtt_ca), board, sources, field_log.sources))
     if options.collect:
-        dataset.class_names()
+        dataset.description()  # refuses somebody else's data set
         members.append(
             PreLabeller(dataset) if labels_every_photo else Collector(dataset, sources, options.collect_every, is_live)
         )

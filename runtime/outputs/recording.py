@@ -3,7 +3,7 @@
 import math
 import shutil
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -48,8 +48,9 @@ class Recorder(QueuedOutput):
         self._line_bit_rates: Dict[int, float] = {}  # of each source's last segment
         self._number = 0
         self._retry_at = 0.0
-        choose_encoder()
-        self._require_near_cap(stored_files(folder))
+        choose_encoder()  # raises now if there is none
+        with suppress(OSError):  # a failing disk is reported when recording starts, and must not stop detection
+            self._require_near_cap(stored_files(folder))
 
     def add(self, source_index: int, result: Result) -> None:
         """If writing falls behind, pictures are dropped long before detections."""
