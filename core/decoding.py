@@ -26,6 +26,8 @@ def to_bgr(picture: Any, file: BinaryIO) -> np.ndarray:
     if picture.width * picture.height > _LARGE_PIXELS:
         if picture.format in ("JPEG", "PNG") and picture.mode in _FOUR_BYTE_MODES:
             return _decode_in_place(picture)
+        if picture.format == "HEIF" and picture.mode == "RGB":
+            return _decode_heif(file)
     elif picture.format == "JPEG" and picture.mode == "RGB":
         image = _decode_whole_jpeg(file)
         if image is not None:
@@ -70,6 +72,17 @@ def _decode_in_place(picture: Any) -> np.ndarray:
     picture.im = None
     memory.resize((height, width, 3), refcheck=False)  # gives the last quarter back; nothing points into it now
     return memory
+
+
+def _decode_heif(file: BinaryIO) -> np.ndarray:
+    """Converts from libheif's own memory, which spares Pillow's copy."""
+    from pillow_heif import open_heif
+
+    file.seek(0)
+    heif = open_heif(file)
+    rows = np.frombuffer(heif.data, np.uint8).reshape(-1, heif.stride)
+    width, height = heif.size
+    return cv2.cvtColor(rows[:height, : 3 * width].reshape(height, width, 3), cv2.COLOR_RGB2BGR)
 
 
 def _convert(picture: Image.Image, image: np.ndarray) -> None:

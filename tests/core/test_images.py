@@ -131,7 +131,9 @@ def test_a_memory_limit_allows_a_costly_format_fewer_pixels():
             decode_image(data, max_bytes=limit)
 
 
-def test_a_phone_s_heic_comes_upright(tmp_path):
+@pytest.mark.parametrize("large_pixels", [0, decoding._LARGE_PIXELS])
+def test_a_phone_s_heic_comes_upright(large_pixels, tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "_LARGE_PIXELS", large_pixels)
     # STORED[6] at four times the size. As in a phone's, its turn is in both the container and the EXIF.
     path = Path(shutil.copy(Path(__file__).with_name("turned.heic"), tmp_path / "IMG_0001.HEIC"))
     image = read_image(path)
