@@ -1,8 +1,9 @@
 """fruitjet bench"""
 
 import itertools
+import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterable, List, Optional, Sequence, Tuple
+from typing import TYPE_CHECKING, Any, Dict, Iterable, List, Optional, Sequence, Tuple
 
 import click
 
@@ -12,15 +13,18 @@ from fruitjet.cli.options import (
     Dimensions,
     backend_option,
     capture_options,
-    json_option,
-    report_option,
+    result_options,
     size_option,
     take_capture_options,
+    take_result_files,
     threshold_options,
+    tile_option,
 )
-from fruitjet.cli.output import aligned, check_json_and_report, is_stdout, show_progress, text_output, write_json
+from fruitjet.cli.output import show_progress
 
 if TYPE_CHECKING:
+    from fruitjet.core.progress import Progress
+    from fruitjet.core.table import Table
     from fruitjet.workflows.benchmarking import Conditions
 
 
@@ -35,8 +39,8 @@ if TYPE_CHECKING:
 @size_option
 @backend_option
 @threshold_options
-@json_option
-@report_option
+@tile_option
+@result_options
 @capture_options
 def command(
     models: Sequence[Path],
@@ -46,35 +50,54 @@ def command(
     seconds: int,
     precisions: Sequence[Optional[str]],
     shapes: Sequence[Optional[Tuple[int, int]]],
-    json_path: Optional[Path],
-    report_path: Optional[Path],
     **options: Any,
 ) -> None:
-    """Measure the speed, GPU load, power and memory of each MODEL, at each precision and shape."""
-    from fruitjet.evaluation.bench.results import Case
-    from fruitjet.evaluation.bench.table import table_rows
-    from fruitjet.evaluation.report.speed import render_benchmark
-    from fruitjet.workflows.benchmarking import Conditions, run_benchmark
-    from fruitjet.workflows.models import resolve_models
+    """Measure the speed, GPU load, power and memory of each MODEL, at each precision and shape.
 
-    capture = take_capture_options(options)
+    A MODEL may be the folder of `fruitjet recipe` or `sweep`, which stands for all of its stages.
+    """
+    from fruitjet.evaluation.bench.results import Case
+    from fruitjet.evaluation.bench.table import benchmark_table
+    from fruitjet.evaluation.report.speed import benchmark_charts, render_benchmark
+    from fruitjet.workflows.benchmarking import Conditions, run_benchmark
+
+    results, capture = take_result_files(options), take_capture_options(options)
     conditions = Conditions(source, seconds, options, capture, data, split)
     with show_progress() as progress:
-        files = resolve_models(models, progress)
-        check_json_and_report(json_path, report_path, *models, *_check_inputs(files.values(), conditions))
+        files = _model_files(models, progress)
+        results.check(*models, *_check_inputs(files.values(), conditions))
         grid = itertools.product(files, precisions or [None], shapes or [None])
         cases = [Case(name, files[name], precision, shape) for name, precision, shape in grid]
         benchmark = run_benchmark(cases, conditions, progress)
 
-    summary = "\n\n".join([benchmark.setting(), aligned(table_rows(benchmark.outcomes)), *benchmark.notes()])
-    click.echo(summary, err=is_stdout(json_path) or is_stdout(report_path))
-    if json_path:
-        write_json(json_path, benchmark.to_json())
-    if report_path:
-        with text_output(report_path) as file:
-            file.write(render_benchmark(benchmark))
+    table = benchmark_table(benchmark.cases)
+    click.echo("\n\n".join([benchmark.setting(), *_for_terminal(table), *benchmark.notes()]), err=results.uses_stdout)
+    results.write(benchmark.to_json(), table, lambda: benchmark_charts(benchmark), lambda: render_benchmark(benchmark))
     if benchmark.failures:
         raise click.ClickException(f"{len(benchmark.failures)} of the {len(cases)} cases could not be measured.")
+
+
+def _model_files(models: Sequence[Path], progress: "Progress") -> Dict[str, Path]:
+    """By the name to show. A recipe's stages come first."""
+    from fruitjet.workflows.models import resolve_model, resolve_models
+    from fruitjet.workflows.recipes.table import names_stages, stage_models
+
+    recipes = [model for model in models if names_stages(model)]
+    plain = resolve_models([model for model in models if model not in recipes], progress)
+    files: Dict[str, Path] = {}
+    for recipe in recipes:
+        for stage, model in stage_models(recipe):
+            is_ambiguous = len(recipes) > 1 or stage in plain
+            files[f"{recipe} {stage}" if is_ambiguous else stage] = resolve_model(model, progress)
+    return {**files, **plain}
+
+
+def _for_terminal(table: "Table") -> List[str]:
+    """In as many parts as keep its lines from wrapping."""
+    titles, *columns = (3 + max(map(len, column)) for column in zip(table.header, *table.rows))
+    room = shutil.get_terminal_size(fallback=(120, 0)).columns - titles
+    parts = [part.to_text() for part in table.parts(max(room // max(columns), 1))]
+    return [*parts, "* marks the best value of a row."] if table.best else parts
 
 
 def _check_inputs(models: Iterable[Path], conditions: "Conditions") -> List[Path]:

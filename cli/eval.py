@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, Optional
 
 import click
 
-from fruitjet.cli.options import PATH, engine_options, json_option, report_option
-from fruitjet.cli.output import aligned, check_json_and_report, is_stdout, show_progress, text_output, write_json
+from fruitjet.cli.options import PATH, engine_options, result_options, take_result_files, tile_option
+from fruitjet.cli.output import show_progress
 
 if TYPE_CHECKING:
+    from fruitjet.core.progress import Progress
     from fruitjet.evaluation.accuracy import Accuracy
+    from fruitjet.evaluation.datasets import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -19,58 +21,74 @@ log = logging.getLogger(__name__)
 @click.argument("model", type=PATH)
 @click.argument("data", type=PATH)
 @click.option("--split", default="val", help="train, val or test. Data with no splits is scored whole.")
-@json_option
-@report_option
+@result_options
 @engine_options
-def command(
-    model: Path, data: Path, split: str, json_path: Optional[Path], report_path: Optional[Path], **engine: Any
-) -> None:
-    """Measure MODEL's accuracy on DATA: labelled photos in YOLO, Pascal VOC or COCO form."""
-    from fruitjet.core.images import read_image
-    from fruitjet.evaluation.accuracy import evaluate
-    from fruitjet.evaluation.datasets import load_dataset
-    from fruitjet.evaluation.report import render_report
-    from fruitjet.runtime import Detector
+@tile_option
+def command(model: Path, data: Path, split: str, **options: Any) -> None:
+    """Measure MODEL's accuracy on DATA, a set of labelled photos.
+
+    The labels may be YOLO, Pascal VOC, COCO, LabelMe, CVAT, Supervisely or CSV. If most of their objects would be too
+    small to find, the photos are cut into tiles.
+    """
+    from fruitjet.evaluation.datasets import load_dataset, name_of
+    from fruitjet.evaluation.report.accuracy import accuracy_charts, accuracy_table, render_report
     from fruitjet.workflows.model_kinds import require_model
     from fruitjet.workflows.models import resolve_model
 
+    files = take_result_files(options)
     require_model(model)
     with show_progress() as progress:
         progress("Reading labels", 0, 0)
         dataset = load_dataset(data, split)
-        check_json_and_report(json_path, report_path, model, data, *dataset.files)
-        frames = sorted({sample.shape for sample in dataset.samples})
-        first_photo = read_image(dataset.samples[0].image)
-        model_file = resolve_model(model, progress)
-        with Detector(model_file, frames=frames, sample=first_photo, progress=progress, **engine) as detector:
-            accuracy = evaluate(detector, dataset, progress)
+        files.check(model, data, *dataset.files)
+        accuracy = _measure(resolve_model(model, progress), dataset, progress, **options)
 
     for note in accuracy.notes:
         log.warning(note)
-    size = max(accuracy.engine.shape or (engine["size"] or detector.card.size,))
-    setting = _setting(accuracy, size)
-    if not (is_stdout(json_path) or is_stdout(report_path)):
-        click.echo(f"{setting}\n\n{_table(accuracy)}")
-    if json_path:
-        write_json(json_path, {**accuracy.to_json(), "size": size})
-    if report_path:
-        with text_output(report_path) as file:
-            file.write(render_report(accuracy, f"{model.name} on {data.resolve().name}", setting))
+    setting = _setting(accuracy)
+    if not files.uses_stdout:
+        click.echo(f"{setting}\n\n{_summary(accuracy)}")
+    files.write(
+        accuracy.to_json(),
+        accuracy_table(accuracy),
+        charts=lambda: accuracy_charts(accuracy),
+        page=lambda: render_report(accuracy, f"{model.name} on {name_of(data)}", setting),
+    )
 
 
-def _setting(accuracy: "Accuracy", size: int) -> str:
+def _measure(model: Path, dataset: "Dataset", progress: "Progress", tile: Optional[int], **engine: Any) -> "Accuracy":
+    from fruitjet.core.card import read_card
+    from fruitjet.core.images import read_image
+    from fruitjet.evaluation.accuracy import evaluate
+    from fruitjet.evaluation.tile_choice import choose_tile
+    from fruitjet.runtime import Detector
+
+    card = read_card(model)
+    size = max(card.fixed_shape or engine["shape"] or [engine["size"] or card.size])
+    tile, note = choose_tile(dataset, size, tile, card.tile)
+    if note:
+        log.warning(note)
+    frames, sample = sorted({sample.shape for sample in dataset.samples}), read_image(dataset.samples[0].image)
+    with Detector(model, tile=tile or 0, frames=frames, sample=sample, progress=progress, **engine) as detector:
+        return evaluate(detector, dataset, progress)
+
+
+def _setting(accuracy: "Accuracy") -> str:
+    from fruitjet.evaluation.datasets.dataset import describe_photos
+
     dataset, engine = accuracy.dataset, accuracy.engine
-    part = f"the {dataset.split} split" if dataset.split else "the whole data set"
-    long_side = "" if engine.shape else f", with a long side of {size}"
-    caution = "" if dataset.split else " Any that the model was trained on flatter its scores."
-    return f"{len(dataset.samples)} photos, {part}, {dataset.form} labels.{caution}\nRun on {engine}{long_side}."
+    long_side = "" if engine.shape else f", with a long side of {accuracy.size}"
+    tiles = f", in tiles of {accuracy.tile} pixels" if accuracy.tile else ""
+    photos = describe_photos(len(dataset.samples), dataset.split)
+    return f"{dataset.form} labels for {photos}\nRun on {engine}{long_side}{tiles}."
 
 
-def _table(accuracy: "Accuracy") -> str:
-    from fruitjet.evaluation.metrics import FIGURE_TITLES
+def _summary(accuracy: "Accuracy") -> str:
+    from fruitjet.evaluation.report.accuracy import DETAILS_NOTE, accuracy_table
 
-    rows = [("all", accuracy.labels, accuracy.overall), *(scores[:3] for scores in accuracy.per_class)]
-    cells = [["Class", "Labels", *FIGURE_TITLES]]
-    cells += [[name, str(labels), *(f"{value:.3f}" for value in figures)] for name, labels, figures in rows]
-    footer = f"Precision, recall and F1 are at IoU 0.5 and --conf {accuracy.confidence:g}, which gives the best F1."
-    return f"{aligned(cells)}\n\n{footer}"
+    scores, details = (part.to_text() for part in accuracy_table(accuracy).parts(6))
+    return (
+        f"{scores}\n\n{details}\n\n"
+        f"Precision, recall, F1 and counts are at IoU 0.5 and --conf {accuracy.confidence:g}, which gives the best F1.\n"
+        f"{accuracy.detection_limit}\n{DETAILS_NOTE}"
+    )

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Callable, Dict, Optional, Sequence, Tuple
 
 import click
 
-from fruitjet.cli.output import is_stdout, require_writable
+from fruitjet.cli.output import ResultFiles, is_stdout, require_writable
 from fruitjet.core.errors import FruitjetError
+from fruitjet.core.table import FORMATS
 
 if TYPE_CHECKING:
     from fruitjet.runtime.sources import CaptureOptions
@@ -134,8 +135,22 @@ threshold_options = together(
 json_option = file_option(
     "--json", "json_path", suffixes=(".json", ".jsonl", ".ndjson"), text="Write JSON to this file; - prints it."
 )
-report_option = file_option(
-    "--report", "report_path", suffixes=(".html", ".htm"), text="Write an HTML page of figures and charts."
+result_options = together(
+    json_option,
+    file_option("--report", "report_path", suffixes=(".html", ".htm"), text="Write an HTML page of figures and charts."),
+    file_option(
+        "--table",
+        "table_paths",
+        suffixes=tuple(FORMATS),
+        multiple=True,
+        text="Write the table as .csv, .md or .tex. Repeatable.",
+    ),
+    click.option(
+        "--charts",
+        "charts_folder",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="Write each chart to this folder, as an SVG file.",
+    ),
 )
 capture_options = together(
     click.option("--camera-size", type=Dimensions("WIDTHxHEIGHT"), help="Ask a USB or CSI camera for this size."),
@@ -152,3 +167,8 @@ def take_capture_options(keywords: Dict[str, Any]) -> "CaptureOptions":
 
     size, fps, pixel_format = (keywords.pop(f"camera_{name}") for name in ("size", "fps", "format"))
     return CaptureOptions(size, fps, pixel_format, keywords.pop("flip"), int(keywords.pop("rotate")))
+
+
+def take_result_files(keywords: Dict[str, Any]) -> ResultFiles:
+    """Removes the values of `result_options` from a command's keywords."""
+    return ResultFiles(*map(keywords.pop, ResultFiles._fields))

@@ -5,15 +5,17 @@ import os
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Dict, Iterator, Optional, Sequence, TextIO
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, TextIO
 
 import click
 
 from fruitjet.core.errors import FruitjetError
 from fruitjet.core.files import replacing
 from fruitjet.core.progress import Progress
+from fruitjet.core.table import FORMATS, Table
 
 _LOG_EVERY_S = 10
 
@@ -51,10 +53,42 @@ def refuse_sharing(json_path: Optional[Path], option: str, *others: Optional[Pat
         raise click.UsageError(f"--json and {option} would both write {json_path}. Give them different names.")
 
 
-def check_json_and_report(json_path: Optional[Path], report_path: Optional[Path], *inputs: Path) -> None:
-    refuse_sharing(json_path, "--report", report_path)
-    for output in (json_path, report_path):
-        refuse_overwriting(output, *inputs)
+class ResultFiles(NamedTuple):
+    """Where `eval` and `bench` write."""
+
+    json_path: Optional[Path]
+    report_path: Optional[Path]
+    table_paths: Sequence[Path]
+    charts_folder: Optional[Path]
+
+    @property
+    def uses_stdout(self) -> bool:
+        return any(map(is_stdout, self._paths))
+
+    @property
+    def _paths(self) -> List[Path]:
+        return [path for path in (self.json_path, self.report_path, *self.table_paths) if path]
+
+    def check(self, *inputs: Path) -> None:
+        for path, uses in Counter(map(_destination, self._paths)).items():
+            if uses > 1:
+                raise click.UsageError(f"Two options would both write {path.name}. Give them different names.")
+        for path in self._paths:
+            refuse_overwriting(path, *inputs)
+        if self.charts_folder:
+            require_writable(self.charts_folder / "chart.svg")
+
+    def write(self, figures: Any, table: Table, charts: Callable[[], Dict[str, str]], page: Callable[[], str]) -> None:
+        if self.json_path:
+            write_json(self.json_path, figures)
+        for path in self.table_paths:
+            _, write = FORMATS[path.suffix.lower() or ".csv"]
+            _write_text(path, write(table))
+        if self.charts_folder:
+            for name, svg in charts().items():
+                _write_text(self.charts_folder / f"{name}.svg", svg)
+        if self.report_path:
+            _write_text(self.report_path, page())
 
 
 def _destination(output: Path) -> Path:
@@ -62,30 +96,22 @@ def _destination(output: Path) -> Path:
     return Path(os.path.realpath(output))
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """A table with its first column to the left and the others to the right. A Chinese letter is two cells wide."""
-    from rich.cells import cell_len, set_cell_size
-
-    first, *widths = (max(map(cell_len, column)) for column in zip(*rows))
-    return "\n".join(
-        set_cell_size(title, first)
-        + "".join(" " * (3 + width - cell_len(cell)) + cell for cell, width in zip(cells, widths))
-        for title, *cells in rows
-    )
-
-
 @contextmanager
 def text_output(path: Path) -> Iterator[TextIO]:
     if is_stdout(path):
         yield sys.stdout
     else:
-        with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+        with replacing(path) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
             yield file
 
 
 def write_json(path: Path, value: Any) -> None:
+    _write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def _write_text(path: Path, text: str) -> None:
     with text_output(path) as file:
-        print(json.dumps(value, indent=2, allow_nan=False), file=file)
+        file.write(text)
 
 
 @contextmanager

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import math
 import re
 from typing import AbstractSet, Callable, List, NamedTuple, Sequence, Tuple
 
+MISSING = "-"  # a figure that could not be had
 _UNLIMITED = 100_000  # columns of text: a terminal may wrap a long row, but no figure is ever cut
 _NUMBER = re.compile(r"[-+]?[\d.,]*%?")
 _LATEX_WORDS = {
@@ -24,6 +26,17 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[str]]
     labels: int = 1  # how many leading columns hold words, and are aligned to the left
     best: AbstractSet[Tuple[int, int]] = frozenset()  # the (row, column) of each cell to set in bold
+
+    def parts(self, columns: int) -> List["Table"]:
+        """Narrower tables of about equal width, each with the labels and up to that many of the other columns."""
+        others = range(self.labels, len(self.header))
+        width = math.ceil(len(others) / math.ceil(len(others) / columns))
+        return [self.only([*range(self.labels), *others[start : start + width]]) for start in range(0, len(others), width)]
+
+    def only(self, columns: Sequence[int]) -> "Table":
+        header, *rows = ([row[column] for column in columns] for row in (self.header, *self.rows))
+        best = {(row, columns.index(column)) for row, column in self.best if column in columns}
+        return Table(header, rows, self.labels, best)
 
     def to_text(self) -> str:
         import rich.console
@@ -63,6 +76,9 @@ class Table(NamedTuple):
         for row, column in self.best:
             cells[row + 1][column] = bold(cells[row + 1][column])
         return cells
+
+
+FORMATS = {".csv": ("CSV", Table.to_csv), ".md": ("Markdown", Table.to_markdown), ".tex": ("LaTeX", Table.to_latex)}
 
 
 def spreadsheet_text(text: str) -> str:

@@ -3,10 +3,9 @@
 from dataclasses import replace
 from typing import List, Sequence
 
-import numpy as np
-
 from fruitjet.core.errors import DataError
 from fruitjet.evaluation.datasets import Dataset
+from fruitjet.evaluation.matching import first_class_ids
 from fruitjet.evaluation.names import are_neutral, name_key
 
 _NAMES_SHOWN = 10
@@ -23,7 +22,8 @@ def renumber(dataset: Dataset, names: Sequence[str]) -> Dataset:
         notes.append(f"Classes are matched by number, for want of names, in this order: {_listing(combined)}.")
     else:
         new_ids = [_place(name, combined) for name in dataset.names]
-    lookup = np.array(new_ids, np.int64)
+    first_ids = first_class_ids(combined)
+    lookup = first_ids[new_ids]
     samples = tuple(
         replace(sample, labels=replace(sample.labels, class_ids=lookup[sample.labels.class_ids]))
         for sample in dataset.samples
@@ -37,7 +37,7 @@ def renumber(dataset: Dataset, names: Sequence[str]) -> Dataset:
         )
     if unknown:
         notes.append(f"Classes that the model lacks, which score 0 and lower the means: {_listing(unknown)}.")
-    unscored = [name for class_id, name in enumerate(combined[: len(names)]) if class_id not in labelled]
+    unscored = [combined[class_id] for class_id in sorted(set(first_ids[: len(names)]).difference(labelled))]
     if unscored:
         notes.append(f"Classes of the model that have no labels here, and are not scored: {_listing(unscored)}.")
     return replace(dataset, names=tuple(combined), samples=samples, notes=tuple(notes))

@@ -25,11 +25,15 @@ class Labels:
 
     @property
     def sizes(self) -> np.ndarray:
-        """The square root of each box's area."""
-        return np.sqrt((self.boxes[:, 2:] - self.boxes[:, :2]).prod(axis=1))
+        return box_sizes(self.boxes)
 
     def __len__(self) -> int:
         return len(self.class_ids)
 
     def __getitem__(self, rows: Union[np.ndarray, slice]) -> "Labels":
         return Labels(self.boxes[rows], self.class_ids[rows], self.ignored[rows], self.crowd[rows])
+
+
+def box_sizes(boxes: np.ndarray) -> np.ndarray:
+    """The square root of each box's area."""
+    return np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))

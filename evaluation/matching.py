@@ -1,12 +1,13 @@
 """Which detections found which labels, by COCO's rules."""
 
-from typing import NamedTuple
+from typing import Dict, NamedTuple, Optional, Sequence
 
 import numpy as np
 
 from fruitjet.core.detections import Detections, box_iou
 from fruitjet.core.pairing import share_inside, take_greedily
 from fruitjet.evaluation.labels import Labels
+from fruitjet.runtime.tracking import class_key
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 UNMATCHED = -1
@@ -23,14 +24,18 @@ class Matches(NamedTuple):
         return self.label_rows != UNMATCHED
 
 
-def match(labels: Labels, found: Detections, any_class: bool = False) -> Matches:
-    """Each detection, best score first, takes the free label of its class that it overlaps most."""
+def match(labels: Labels, found: Detections, any_class: bool = False, spare: Optional[np.ndarray] = None) -> Matches:
+    """Each detection, best score first, takes the free label of its class that it overlaps most.
+
+    A label that is marked in `spare` is taken only by a detection that can find no other, and is then not a hit.
+    """
+    spare = np.zeros(len(labels), bool) if spare is None else spare
     overlaps = _overlaps(found.boxes.astype(np.float64), labels)
     if not any_class:
         overlaps *= found.class_ids[:, None] == labels.class_ids
     detections, rows = np.nonzero((overlaps >= IOU_THRESHOLDS[0]) & ~labels.ignored)
     ious = overlaps[detections, rows]
-    preference = np.lexsort((-rows, -ious, detections))  # of two equal overlaps, COCO takes the later label
+    preference = np.lexsort((-rows, -ious, spare[rows], detections))  # of equal overlaps, COCO takes the later label
 
     # Each threshold gets its own copy of every detection and label, so that one pass settles all ten.
     levels, pairs = np.nonzero(ious[preference] >= IOU_THRESHOLDS[:, None])
@@ -39,7 +44,14 @@ def match(labels: Labels, found: Detections, any_class: bool = False) -> Matches
     label_rows = np.full((len(IOU_THRESHOLDS), len(found)), UNMATCHED, np.int32)
     label_rows[levels[taken], detections[taken]] = rows[taken]
     excused = overlaps[:, labels.ignored].max(axis=1, initial=0) >= IOU_THRESHOLDS[:, None]
-    return Matches(label_rows, (label_rows == UNMATCHED) & ~excused)
+    is_spare = np.append(spare, False)[label_rows]  # UNMATCHED, being -1, picks the appended entry
+    return Matches(np.where(is_spare, UNMATCHED, label_rows), (label_rows == UNMATCHED) & ~excused)
+
+
+def first_class_ids(names: Sequence[str]) -> np.ndarray:
+    """For each class, the number of the first with an equal name. Equal names are one class."""
+    first: Dict[str, int] = {}
+    return np.array([first.setdefault(class_key(name), class_id) for class_id, name in enumerate(names)], np.int64)
 
 
 def best_of_each_class(found: Detections, limit: int) -> Detections:

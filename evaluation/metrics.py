@@ -1,15 +1,15 @@
 """Precision, recall, F1 and mAP by COCO's method, from labels and detections alone."""
 
-from dataclasses import dataclass
-from typing import Any, Dict, List, NamedTuple, Sequence, Tuple
+from dataclasses import dataclass, replace
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from fruitjet.core.detections import Detections
 from fruitjet.core.errors import DataError
-from fruitjet.core.nms import Thresholds
-from fruitjet.evaluation.labels import Labels
-from fruitjet.evaluation.matching import best_of_each_class, match
+from fruitjet.core.nms import Thresholds, suppress
+from fruitjet.evaluation.labels import Labels, box_sizes
+from fruitjet.evaluation.matching import Matches, best_of_each_class, first_class_ids, match
 
 SCORING_THRESHOLDS = Thresholds(conf=0.001, iou=0.7)  # mAP needs the doubtful detections too
 RECALL_LEVELS = np.linspace(0, 1, 101)
@@ -17,6 +17,7 @@ CONFIDENCES = np.arange(1, 1000) / 1000
 COCO_MAX_DETECTIONS = 100
 # COCO's limit suits its photos, which hold few labels of a class. On a laden tree it would drop real hits.
 CROWDED, DETECTIONS_PER_LABEL = 20, 10
+SIZES = {"small": (0, 32), "medium": (32, 96), "large": (96, np.inf)}  # COCO's, in the photo's pixels
 FIGURE_TITLES = ("mAP50", "mAP50-95", "Precision", "Recall", "F1")  # in the order of Figures
 _DECIMALS = 5
 
@@ -30,8 +31,8 @@ class Figures(NamedTuple):
     recall: float
     f1: float
 
-    def to_json(self) -> Dict[str, float]:
-        return {name: round(value, _DECIMALS) for name, value in self._asdict().items()}
+    def to_json(self) -> Dict[str, Any]:
+        return rounded(self._asdict())
 
 
 class ClassScores(NamedTuple):
@@ -97,7 +98,8 @@ def score(truths: Sequence[Labels], detections: Sequence[Detections], names: Seq
     counts = count_labels(truths, len(names))
     totals = counts.sum(axis=0)
     limit = COCO_MAX_DETECTIONS if counts.max() <= CROWDED else DETECTIONS_PER_LABEL * int(counts.max())
-    rankings = _rank(truths, [best_of_each_class(found, limit) for found in detections], totals)
+    detections = scored_detections(detections, names, limit)
+    rankings = _rank([match(labels, found) for labels, found in zip(truths, detections)], detections, totals)
 
     curves = np.array([ranking.curves() for ranking in rankings])
     precision, recall = np.array([ranking.by_confidence() for ranking in rankings]).transpose(1, 0, 2)
@@ -112,6 +114,34 @@ def score(truths: Sequence[Labels], detections: Sequence[Detections], names: Seq
     return Scores(_figures(*at_best), per_class, float(CONFIDENCES[best]), limit)
 
 
+def scored_detections(detections: Sequence[Detections], names: Sequence[str], limit: int) -> List[Detections]:
+    """Of each photo: best score first, with equally named classes as one, and no more than `limit` of a class."""
+    class_ids = first_class_ids(names)
+    if len(set(class_ids)) < len(names):
+        merged = (replace(found, class_ids=class_ids[found.class_ids]) for found in detections)
+        detections = [suppress(found, SCORING_THRESHOLDS.iou) for found in merged]
+    return [best_of_each_class(found, limit) for found in detections]
+
+
+def average_precisions(
+    truths: Sequence[Labels], detections: Sequence[Detections], classes: int, size: str
+) -> Dict[int, float]:
+    """AP50-95 for objects of one of SIZES, by class id, where a class has any. Takes `scored_detections`."""
+    least, most = SIZES[size]
+    totals, matches = np.zeros(classes, np.int64), []
+    for labels, found in zip(truths, detections):
+        spare, outside = ((sizes < least) | (sizes > most) for sizes in (labels.sizes, box_sizes(found.boxes)))
+        totals += np.bincount(labels.class_ids[~spare & ~labels.ignored], minlength=classes)
+        label_rows, false_alarms = match(labels, found, spare=spare)
+        matches.append(Matches(label_rows, false_alarms & ~outside))
+    rankings = zip(np.flatnonzero(totals).tolist(), _rank(matches, detections, totals))
+    return {class_id: float(ranking.curves().mean()) for class_id, ranking in rankings}
+
+
+def rounded(figures: Mapping[str, Optional[float]]) -> Dict[str, Optional[float]]:
+    return {name: value and round(value, _DECIMALS) for name, value in figures.items()}
+
+
 def count_labels(truths: Sequence[Labels], classes: int) -> np.ndarray:
     """The labels that count, as [photos, classes]. Raises if there are none, since no score would mean anything."""
     counts = np.array([np.bincount(labels.class_ids[~labels.ignored], minlength=classes) for labels in truths])
@@ -120,9 +150,8 @@ def count_labels(truths: Sequence[Labels], classes: int) -> np.ndarray:
     return counts
 
 
-def _rank(truths: Sequence[Labels], detections: Sequence[Detections], totals: np.ndarray) -> List[_Ranking]:
+def _rank(matches: Sequence[Matches], detections: Sequence[Detections], totals: np.ndarray) -> List[_Ranking]:
     """A ranking for each class that has labels."""
-    matches = [match(labels, found) for labels, found in zip(truths, detections)]
     hits = np.concatenate([photo.hits for photo in matches], axis=1)
     false_alarms = np.concatenate([photo.false_alarms for photo in matches], axis=1)
     scores = np.concatenate([found.scores for found in detections])

@@ -1,6 +1,6 @@
 """Decides from a data set's labels whether its photos need tiles."""
 
-from typing import NamedTuple, Optional
+from typing import NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -23,15 +23,23 @@ def choose_tile(dataset: Dataset, size: int, asked: Optional[int] = None, traine
     """
     if asked is not None or trained:
         return TileChoice(resolve_tile(asked, trained))
+    tile, reason = _needed_tile(dataset, size)
+    note = f"{reason}, so the photos are cut into tiles of {tile} pixels. Give --tile 0 to use them whole."
+    return TileChoice(tile, note if tile else None)
+
+
+def small_objects_note(dataset: Dataset, size: int) -> Optional[str]:
+    """A warning for photos that are run whole although their labels call for tiles."""
+    tile, reason = _needed_tile(dataset, size)
+    return f"{reason}, which is too small to find. Try --tile {tile}." if tile else None
+
+
+def _needed_tile(dataset: Dataset, size: int) -> Tuple[Optional[int], str]:
     counted = [(sample.labels.sizes[~sample.labels.ignored], max(sample.shape)) for sample in dataset.samples]
     sizes = np.concatenate([sizes for sizes, _ in counted])
     shrinks = np.concatenate([np.full(len(sizes), long_side / size) for sizes, long_side in counted])
     lost = (sizes / shrinks < _SMALLEST_FOUND) & (shrinks > 1)
     if 2 * lost.sum() <= len(lost):
-        return TileChoice(None)
+        return None, ""
     tile = max(MIN_TILE, size * max(1, int(np.median(sizes) // _AMPLE)))
-    return TileChoice(
-        tile,
-        f"{lost.mean():.0%} of the labelled objects would be under {_SMALLEST_FOUND} pixels at input size {size}, "
-        f"so the photos are cut into tiles of {tile} pixels. Give --tile 0 to use them whole.",
-    )
+    return tile, f"{lost.mean():.0%} of the labelled objects are under {_SMALLEST_FOUND} pixels at input size {size}"

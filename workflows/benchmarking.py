@@ -3,26 +3,27 @@
 import logging
 import re
 from contextlib import closing
+from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence
 
 from fruitjet.core.errors import FruitjetError, SourceError
-from fruitjet.core.letterbox import shape_of
+from fruitjet.core.processes import run_in_child
 from fruitjet.core.progress import Progress, no_progress
 from fruitjet.evaluation.accuracy import evaluate
 from fruitjet.evaluation.bench.replay import Replay
 from fruitjet.evaluation.bench.results import Benchmark, Case, Measurement, Outcome
 from fruitjet.evaluation.bench.sensors import History
-from fruitjet.evaluation.bench.timing import letterbox_of, time_engine, time_serial, time_stream
-from fruitjet.evaluation.datasets import load_dataset
+from fruitjet.evaluation.bench.timing import time_engine, time_serial, time_stream
+from fruitjet.evaluation.datasets import load_dataset, name_of
 from fruitjet.runtime import Result
 from fruitjet.runtime.sources import CaptureOptions, open_source
 from fruitjet.runtime.telemetry import Telemetry
 from fruitjet.runtime.telemetry.machine import identify
 from fruitjet.runtime.telemetry.sysfs import read_text
+from fruitjet.runtime.tiling import tile_shapes
 from fruitjet.workflows.detection import DetectionRun, open_run
-from fruitjet.workflows.isolation import run_apart
 
 _SERVICE_IS_RUNNING = "The service is using this machine too. For true figures, stop it: sudo systemctl stop fruitjet"
 
@@ -49,15 +50,24 @@ def run_benchmark(
     for warning in warnings:
         log.warning("%s", warning)
     outcomes: List[Outcome] = []
-    failures: List[Tuple[Case, str]] = []
+    failures = {}
     for case in cases:
         try:
             outcomes.append(_watch(case, conditions, progress, root))
         except FruitjetError as error:
-            failures.append((case, str(error)))
+            failures[case] = str(error)
     if not outcomes:
-        raise FruitjetError("\n".join(f"{case}: {reason}" for case, reason in failures))
-    return Benchmark(identify(root), source.name, outcomes, failures, warnings)
+        raise FruitjetError("\n".join(f"{case}: {reason}" for case, reason in failures.items()))
+    return Benchmark(
+        machine=identify(root),
+        power_mode=outcomes[0].idle.power_mode,
+        date=datetime.now(timezone.utc).astimezone().isoformat(timespec="seconds"),
+        source=source.name,
+        data=name_of(conditions.data) if conditions.data else None,
+        warnings=warnings,
+        cases=[outcome.to_json() for outcome in outcomes],
+        failures=[case.failure(reason) for case, reason in failures.items()],
+    )
 
 
 def _watch(case: Case, conditions: Conditions, progress: Progress, root: Path) -> Outcome:
@@ -66,7 +76,7 @@ def _watch(case: Case, conditions: Conditions, progress: Progress, root: Path) -
 
     with closing(Telemetry(root)) as telemetry:
         history = History(telemetry)
-        measured = run_apart(partial(_measure, case, conditions), report, meanwhile=history.poll)
+        measured = run_in_child(partial(_measure, case, conditions), report, meanwhile=history.poll)
     moments = history.during(measured.sustained.started, measured.sustained.seconds)
     return Outcome(case, measured, history.idle, moments)
 
@@ -75,16 +85,17 @@ def _measure(case: Case, conditions: Conditions, progress: Progress) -> Measurem
     source = Replay(open_source(conditions.source, conditions.capture))
     options = {**conditions.detector_options, "precision": case.precision, "shape": case.shape}
     with open_run(case.file, source, progress=progress, **options) as run:
-        detector, image = run.detector, next(run.frames).image
-        shape = detector.engine.info.shape if source.kind == "folder" else letterbox_of(detector.engine, image).shape
+        detector, frame = run.detector, next(run.frames)
         sustained = time_stream(_endless(run), conditions.seconds, progress)
         peak_memory_mb = _peak_memory_mb()  # before the single frames, for which a CPU loads the model again
         serial = time_serial(detector, run.frames, progress)
-        engine_fps = time_engine(detector.engine, image, conditions.seconds, progress)
+        engine_fps = time_engine(detector, frame, conditions.seconds, progress)
         data = conditions.data
         accuracy = evaluate(detector, load_dataset(data, conditions.split), progress).to_json() if data else None
-    info = detector.engine.info
-    return Measurement(info, shape_of(image), shape, sustained, serial, engine_fps, peak_memory_mb, accuracy)
+    info, tile = detector.engine.info, detector.tile
+    shape = info.shape if source.is_folder else detector.input_shape(*tile_shapes([frame.shape], tile))
+    model = detector.card, case.file.stat().st_size / 1e6
+    return Measurement(*model, info, tile, frame.shape, shape, sustained, serial, engine_fps, peak_memory_mb, accuracy)
 
 
 def _endless(run: DetectionRun) -> Iterator[Result]:

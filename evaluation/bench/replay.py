@@ -2,11 +2,12 @@
 
 import itertools
 import threading
-import time
 from contextlib import closing
+from typing import Optional
 
 from fruitjet.runtime import Frame
 from fruitjet.runtime.sources.base import Frames, Source
+from fruitjet.runtime.sources.video import USUAL_FPS
 
 _SIMULATED_FRAMES = 8  # few, because they count towards the peak memory
 
@@ -17,17 +18,21 @@ class Replay(Source):
     def __init__(self, source: Source) -> None:
         self.name = f"{source.name}, drawn beforehand" if source.is_simulated else source.name
         # A video's frames overlap in the engine and are tracked, as a camera's are, and they never go stale.
-        self.kind = "video" if source.is_simulated or source.kind == "photo" else source.kind
+        self.kind = "video" if source.is_simulated or source.is_photo else source.kind
         self.fps = source.fps
         self._source = source
 
     def frames(self) -> Frames:
         with closing(self._from_memory() if self._source.is_simulated else self._looped()) as frames:
             for number, frame in enumerate(frames):
-                yield Frame(frame.image, frame.source, number, time.monotonic())
+                yield Frame(frame.pixels, frame.source, number, offset=self._offset(number), shape=frame.shape)
 
     def live(self, stop: threading.Event) -> Frames:
         return self._source.live(stop)
+
+    def _offset(self, number: int) -> Optional[float]:
+        """The tracker's clock, which runs on through each new start."""
+        return number / (self.fps or USUAL_FPS) if self.is_video else None
 
     def _looped(self) -> Frames:
         has_frames = True

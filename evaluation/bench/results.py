@@ -4,14 +4,19 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
+from fruitjet.core.card import ModelCard
 from fruitjet.core.letterbox import Shape
 from fruitjet.engines.base import EngineInfo
 from fruitjet.evaluation.bench.sensors import Moment, summary, throttling
 from fruitjet.evaluation.bench.timing import Serial, Sustained
+from fruitjet.evaluation.datasets.dataset import describe_photos
 from fruitjet.runtime.telemetry import Readings, explain_rate
 from fruitjet.runtime.telemetry.machine import Machine
 
 _SLOWED = 0.85  # the last quarter's rate, as a share of the first's
+_FRAMES_PER_SPAN, _FEWEST_SPANS, _MOST_SPANS = 8, 4, 60  # of the frame rate's chart
+
+CaseFigures = Dict[str, Any]  # from Outcome.to_json
 
 
 class Case(NamedTuple):
@@ -21,13 +26,19 @@ class Case(NamedTuple):
     shape: Optional[Tuple[int, int]] = None
 
     def __str__(self) -> str:
-        return _label(self.model, self.precision, self.shape and Shape(*self.shape))
+        return label(self._asdict())
+
+    def failure(self, reason: str) -> Dict[str, Any]:
+        return {"model": self.model, "precision": self.precision, "shape": self.shape, "error": reason}
 
 
 class Measurement(NamedTuple):
     """What a case's own process finds."""
 
+    card: ModelCard
+    file_mb: float
     engine: EngineInfo
+    tile: Optional[int]
     frame: Shape
     shape: Optional[Shape]  # None where each photo of a folder ran at its own aspect
     sustained: Sustained
@@ -46,22 +57,24 @@ class Outcome:
     idle: Readings
     moments: Sequence[Moment]
 
-    def __str__(self) -> str:
-        return _label(self.case.model, self.measured.engine.precision, self.measured.shape)
-
-    def to_json(self) -> Dict[str, Any]:
+    def to_json(self) -> CaseFigures:
         measured, sustained, serial = self.measured, self.measured.sustained, self.measured.serial
         return {
             "model": self.case.model,
+            "parameters": measured.card.parameters,
+            "gflops": measured.card.gflops,
+            "file_mb": measured.file_mb,
             "backend": measured.engine.backend,
             "device": measured.engine.device,
             "precision": measured.engine.precision,
             "shape": measured.shape,
+            "tile": measured.tile,
             "frame": measured.frame,
             "frames": len(sustained.finishes),
             "seconds": sustained.seconds,
             "fps": sustained.fps,
             "serial_fps": serial.fps,
+            "serial_frames": serial.frames,
             "engine_fps": measured.engine_fps,
             **serial.stages_ms._asdict(),
             "latency_ms": serial.latency_ms._asdict(),
@@ -71,7 +84,15 @@ class Outcome:
             "accuracy": measured.accuracy,
             "notes": self.notes(),
             "timeline": self.timeline(),
+            "fps_spans": self.fps_spans(),
         }
+
+    def fps_spans(self) -> List[float]:
+        """The frame rate in equal parts of the whole stream, so that their mean is `fps`."""
+        sustained = self.measured.sustained
+        count = min(max(len(sustained.finishes) // _FRAMES_PER_SPAN, _FEWEST_SPANS), _MOST_SPANS)
+        span = sustained.seconds / count
+        return [sustained.fps_between(number * span, (number + 1) * span) for number in range(count)]
 
     def timeline(self) -> List[Dict[str, Any]]:
         sustained = self.measured.sustained
@@ -113,38 +134,50 @@ class Outcome:
 
 
 class Benchmark(NamedTuple):
-    machine: Machine
-    source: str
-    outcomes: Sequence[Outcome]
-    failures: Sequence[Tuple[Case, str]]
-    warnings: Sequence[str]  # those that hold for every case
+    """It holds only what JSON can, so that one measured on a board can be reported elsewhere."""
 
-    @property
-    def power_mode(self) -> Optional[str]:
-        return self.outcomes[0].idle.power_mode
+    machine: Machine
+    power_mode: Optional[str]
+    date: str  # ISO 8601, in the machine's time zone
+    source: str
+    data: Optional[str]  # the name of the data set that accuracy was measured on
+    warnings: Sequence[str]  # those that hold for every case
+    cases: Sequence[CaseFigures]
+    failures: Sequence[Dict[str, Any]]  # from Case.failure
 
     def setting(self) -> str:
+        first = self.cases[0]
         mode = f", power mode {self.power_mode}" if self.power_mode else ""
-        engines = sorted({f"{each.measured.engine.backend} ({each.measured.engine.device})" for each in self.outcomes})
-        height, width = self.outcomes[0].measured.frame
-        return f"{self.machine}{mode}.\nBack end: {', '.join(engines)}.\nFrames: {self.source}, {width}x{height}."
+        engines = sorted({f"{case['backend']} ({case['device']})" for case in self.cases})
+        lines = [f"{self.machine}{mode}.", f"Back end: {', '.join(engines)}."]
+        lines.append(f"Frames: {self.source}, {first['frame'][1]}x{first['frame'][0]}.")
+        if first["accuracy"]:
+            lines.append(f"Accuracy: {self.data}, {describe_photos(first['accuracy']['photos'], first['accuracy']['split'])}")
+        return "\n".join([*lines, f"Measured on {self.date[:16].replace('T', ' at ')}."])
 
     def notes(self) -> List[str]:
-        notes = [*self.warnings, *(f"{outcome}: {note}" for outcome in self.outcomes for note in outcome.notes())]
-        return notes + [f"{case}: Not measured. {reason}" for case, reason in self.failures]
+        """A note that holds for every case is given once."""
+        by_case = [[*case["notes"], *(case["accuracy"]["notes"] if case["accuracy"] else ())] for case in self.cases]
+        shared = [note for note in by_case[0] if all(note in notes for notes in by_case)]
+        own = [f"{label(case)}: {note}" for case, notes in zip(self.cases, by_case) for note in notes if note not in shared]
+        failures = [f"{label(case)}: Not measured. {case['error']}" for case in self.failures]
+        return [*self.warnings, *shared, *own, *failures]
 
     def to_json(self) -> Dict[str, Any]:
-        return {
-            "machine": {**self.machine._asdict(), "power_mode": self.power_mode},
-            "source": self.source,
-            "warnings": self.warnings,
-            "cases": [outcome.to_json() for outcome in self.outcomes],
-            "failures": [
-                {"model": case.model, "precision": case.precision, "shape": case.shape, "error": reason}
-                for case, reason in self.failures
-            ],
-        }
+        fields = dict(self._asdict())
+        fields["machine"] = {**self.machine._asdict(), "power_mode": fields.pop("power_mode")}
+        return fields
+
+    @classmethod
+    def from_json(cls, stored: Dict[str, Any]) -> "Benchmark":
+        machine = dict(stored["machine"])
+        power_mode = machine.pop("power_mode")
+        return cls(**{**stored, "machine": Machine(**machine), "power_mode": power_mode})
 
 
-def _label(model: str, precision: Optional[str], shape: Optional[Shape]) -> str:
-    return " ".join(str(part) for part in (model, precision and precision.upper(), shape) if part)
+def input_of(case: CaseFigures) -> Optional[str]:
+    return case["shape"] and str(Shape(*case["shape"]))
+
+
+def label(case: CaseFigures) -> str:
+    return " ".join(filter(None, (case["model"], (case["precision"] or "").upper(), input_of(case))))

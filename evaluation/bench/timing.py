@@ -1,11 +1,12 @@
 """Times a detector in three ways: as a stream, one frame at a time, and with all but its engine taken away."""
 
+import math
 import time
 from collections import deque
 from concurrent.futures import Future
+from itertools import chain
 from typing import Deque, Iterator, List, NamedTuple, Sequence, TypeVar
 
-import cv2
 import numpy as np
 
 from fruitjet.core.letterbox import Letterbox
@@ -13,6 +14,7 @@ from fruitjet.core.progress import Progress
 from fruitjet.engines.base import Engine
 from fruitjet.runtime import Detector, Frame, Result
 from fruitjet.runtime.frames import StageTimes
+from fruitjet.runtime.tiling import inferences, tile_shapes
 
 T = TypeVar("T")
 
@@ -54,6 +56,7 @@ class Sustained(NamedTuple):
 class Serial(NamedTuple):
     stages_ms: StageTimes  # means
     latency_ms: Percentiles
+    frames: int
 
     @property
     def fps(self) -> float:
@@ -72,37 +75,36 @@ def time_stream(results: Iterator[Result], seconds: float, progress: Progress) -
     return Sustained(started, finishes, Percentiles.of(latencies))
 
 
-def time_engine(engine: Engine, image: np.ndarray, seconds: float, progress: Progress) -> float:
-    """Frames a second while it is kept full of a picture that needs no resizing, and its outputs are thrown away."""
-    fitted = cv2.resize(image, letterbox_of(engine, image).scaled[::-1])
-    finishes = _keep_full(engine, fitted)
-    for _ in range(engine.depth):
+def time_engine(detector: Detector, frame: Frame, seconds: float, progress: Progress) -> float:
+    """Frames a second while the engine is kept full of a picture that needs no resizing, and gives no boxes."""
+    (picture,) = tile_shapes([frame.shape], detector.tile)
+    finishes = _keep_full(detector.engine, frame.pixels.bgr(Letterbox.fit(picture, detector.input_shape(picture)).scaled))
+    for _ in range(detector.engine.depth):
         next(finishes)
     started = time.monotonic()
     count = sum(1 for _ in _lasting(finishes, _ENGINE_SHARE * seconds, "Timing the bare engine", progress))
-    return count / (time.monotonic() - started)
+    return count / inferences(frame.shape, detector.tile) / (time.monotonic() - started)
 
 
 def time_serial(detector: Detector, frames: Iterator[Frame], progress: Progress) -> Serial:
+    """A tiled frame takes many inferences, so fewer such frames are timed."""
+    first = next(frames)
+    per_frame = inferences(first.shape, detector.tile)
+    warm, timed = math.ceil(_WARM_FRAMES / per_frame), max(_FEWEST_FRAMES, SERIAL_FRAMES // per_frame)
     stages, latencies = [], []
-    for done, frame in zip(range(_WARM_FRAMES + SERIAL_FRAMES), frames):
+    for done, frame in zip(range(warm + timed), chain([first], frames)):
         started = time.perf_counter()
         stages.append(detector.detect_frame(frame).times)
         latencies.append((time.perf_counter() - started) * 1e3)
-        progress("Timing single frames", done, _WARM_FRAMES + SERIAL_FRAMES)
-    means = np.mean(stages[_WARM_FRAMES:], axis=0).tolist()
-    return Serial(StageTimes(*means), Percentiles.of(latencies[_WARM_FRAMES:]))
-
-
-def letterbox_of(engine: Engine, image: np.ndarray) -> Letterbox:
-    return engine.submit(image, lambda dense: dense.letterbox).result()
+        progress("Timing single frames", done, warm + timed)
+    return Serial(StageTimes(*np.mean(stages[warm:], axis=0).tolist()), Percentiles.of(latencies[warm:]), timed)
 
 
 def _keep_full(engine: Engine, image: np.ndarray) -> Iterator[None]:
     """Yields as each frame is done."""
     pending: Deque[Future] = deque()
     while True:
-        pending.append(engine.submit(image, lambda dense: None))
+        pending.append(engine.submit_candidates(image, 1.0, lambda candidates: None))
         if len(pending) > engine.depth:
             yield pending.popleft().result()
 

@@ -30,3 +30,11 @@ class Dataset:
     split: Optional[str] = None  # None where the data has no splits
     notes: Tuple[str, ...] = ()  # what was left out or assumed, for the user to read
     files: Tuple[Path, ...] = ()  # its photos, labels and names, which no output may replace
+
+
+def describe_photos(count: int, split: Optional[str]) -> str:
+    """The end of a sentence on what was scored."""
+    photos = f"{count} photo{'' if count == 1 else 's'}"
+    if split:
+        return f"{photos} of the {split} split."
+    return f"{photos}, the whole data set. Any that the model was trained on flatter its scores."

@@ -43,6 +43,11 @@ def load_dataset(path: Path, split: str = "val") -> Dataset:
     return Dataset(tuple(reading.names), samples, reading.form, chosen, notes, files)
 
 
+def name_of(path: Path) -> str:
+    """What a report calls the data. A file such as data.yaml is known by its folder too."""
+    return "/".join(path.resolve().parts[-1 if path.is_dir() else -2 :])
+
+
 def _readers(path: Path) -> Dict[Optional[str], _Reader]:
     """A reader for each split, or one under None."""
     if not path.exists():

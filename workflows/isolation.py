@@ -1,1 +1,0 @@
-from fruitjet.core.processes import run_in_child as run_apart  # noqa: F401
