@@ -25,6 +25,7 @@ from fruitjet.cli.output import show_progress
 if TYPE_CHECKING:
     from fruitjet.core.progress import Progress
     from fruitjet.core.table import Table
+    from fruitjet.evaluation.bench.results import Benchmark, Case
     from fruitjet.workflows.benchmarking import Conditions
 
 
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 @click.option("--seconds", type=click.IntRange(1, 3600), default=30, help="How long each case's stream is timed.")
 @click.option("--precision", "precisions", type=PRECISION, multiple=True, help="Repeatable.")
 @click.option("--shape", "shapes", type=Dimensions("HEIGHTxWIDTH"), multiple=True, help="The exact input. Repeatable.")
+@click.option("--on", "board", metavar="BOARD", help="Measure on this board, over ssh. Its service stops meanwhile.")
 @size_option
 @backend_option
 @threshold_options
@@ -50,6 +52,7 @@ def command(
     seconds: int,
     precisions: Sequence[Optional[str]],
     shapes: Sequence[Optional[Tuple[int, int]]],
+    board: Optional[str],
     **options: Any,
 ) -> None:
     """Measure the speed, GPU load, power and memory of each MODEL, at each precision and shape.
@@ -59,22 +62,32 @@ def command(
     from fruitjet.evaluation.bench.results import Case
     from fruitjet.evaluation.bench.table import benchmark_table
     from fruitjet.evaluation.report.speed import benchmark_charts, render_benchmark
-    from fruitjet.workflows.benchmarking import Conditions, run_benchmark
+    from fruitjet.workflows.benchmarking import Conditions
 
     results, capture = take_result_files(options), take_capture_options(options)
     conditions = Conditions(source, seconds, options, capture, data, split)
     with show_progress() as progress:
         files = _model_files(models, progress)
-        results.check(*models, *_check_inputs(files.values(), conditions))
-        grid = itertools.product(files, precisions or [None], shapes or [None])
-        cases = [Case(name, files[name], precision, shape) for name, precision, shape in grid]
-        benchmark = run_benchmark(cases, conditions, progress)
+        results.check(*models, *_check_inputs(files.values(), conditions, board))
+    grid = itertools.product(files, precisions or [None], shapes or [None])
+    cases = [Case(name, files[name], precision, shape) for name, precision, shape in grid]
+    benchmark = _measure(cases, conditions, board)
 
     table = benchmark_table(benchmark.cases)
     click.echo("\n\n".join([benchmark.setting(), *_for_terminal(table), *benchmark.notes()]), err=results.uses_stdout)
     results.write(benchmark.to_json(), table, lambda: benchmark_charts(benchmark), lambda: render_benchmark(benchmark))
     if benchmark.failures:
         raise click.ClickException(f"{len(benchmark.failures)} of the {len(cases)} cases could not be measured.")
+
+
+def _measure(cases: Sequence["Case"], conditions: "Conditions", board: Optional[str]) -> "Benchmark":
+    from fruitjet.cli.boards import bench_on
+    from fruitjet.workflows.benchmarking import run_benchmark
+
+    if board:
+        return bench_on(board, cases, conditions)
+    with show_progress() as progress:
+        return run_benchmark(cases, conditions, progress)
 
 
 def _model_files(models: Sequence[Path], progress: "Progress") -> Dict[str, Path]:
@@ -100,15 +113,20 @@ def _for_terminal(table: "Table") -> List[str]:
     return [*parts, "* marks the best value of a row."] if table.best else parts
 
 
-def _check_inputs(models: Iterable[Path], conditions: "Conditions") -> List[Path]:
+def _check_inputs(models: Iterable[Path], conditions: "Conditions", board: Optional[str]) -> List[Path]:
     """Finds mistakes now, rather than after minutes of measuring. Returns the files that will be read."""
     from fruitjet.core.card import read_card
     from fruitjet.evaluation.classes import renumber
     from fruitjet.evaluation.datasets import load_dataset
     from fruitjet.runtime.outputs.saving import input_files
     from fruitjet.runtime.sources import open_source
+    from fruitjet.runtime.tiling import resolve_tile
 
-    files = list(input_files(open_source(conditions.source, conditions.capture)).values())
+    resolve_tile(conditions.detector_options["tile"], None)
+    files: List[Path] = []
+    source = Path(conditions.source)
+    if not board or source.is_file() or source.is_dir():  # any other source is the board's own
+        files += input_files(open_source(conditions.source, conditions.capture)).values()
     if conditions.data:
         dataset = load_dataset(conditions.data, conditions.split)
         for model in models:

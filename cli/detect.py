@@ -12,7 +12,7 @@ import click
 from fruitjet.cli import options
 from fruitjet.cli.config import classes_option
 from fruitjet.cli.output import is_stdout, refuse_overwriting, refuse_sharing, show_progress
-from fruitjet.cli.output_options import LocalPath, output_options, take_output_options
+from fruitjet.cli.output_options import output_options, take_output_options
 from fruitjet.core.progress import no_progress
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 @options.file_option(
     "--csv", "csv_path", suffixes=(".csv",), text="Write a line for each fruit that a video or a camera counts."
 )
-@click.option("-o", "--output", type=LocalPath(), help="Save the annotated photo, folder or video here.")
+@click.option("-o", "--output", type=options.LocalPath(), help="Save the annotated photo, folder or video here.")
 @output_options
 @options.engine_options
 @options.capture_options

@@ -89,6 +89,6 @@ def _summary(accuracy: "Accuracy") -> str:
     scores, details = (part.to_text() for part in accuracy_table(accuracy).parts(6))
     return (
         f"{scores}\n\n{details}\n\n"
-        f"Precision, recall, F1 and counts are at IoU 0.5 and --conf {accuracy.confidence:g}, which gives the best F1.\n"
+        f"Precision, recall, F1 and counts are at IoU 0.5 and --conf {accuracy.confidence:g}, where F1 is best.\n"
         f"{accuracy.detection_limit}\n{DETAILS_NOTE}"
     )

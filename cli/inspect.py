@@ -55,6 +55,8 @@ def _card_lines(report: Report) -> Iterator[Tuple[str, str]]:
         yield "Input", f"long side {report['size']}, or any multiple of {report['stride']}"
     if report.get("trained_size"):
         yield "Trained at", str(report["trained_size"])
+    if report.get("tile"):
+        yield "Tiles", f"larger pictures are cut into tiles of {report['tile']} pixels"
     if "precision" in report:
         where = " (FP16 on a GPU with no fast INT8, such as the Nano's)" if report["precision"] == "int8" else ""
         yield "Precision", report["precision"].upper() + where

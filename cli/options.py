@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 import re
 from functools import wraps
 from pathlib import Path
@@ -16,8 +17,18 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+
+class LocalPath(click.Path):
+    """Refuses an address, which would become a folder with a password in its name."""
+
+    def convert(self, value: Any, param: Optional[click.Parameter], ctx: Optional[click.Context]) -> Path:
+        if re.search(r"\b(rtsps?|rtmp|https?|mqtts?):/", str(value), re.IGNORECASE):
+            self.fail("give a file or a folder on this machine, not an address.", param, ctx)
+        return Path(os.fsdecode(super().convert(value, param, ctx)))
+
+
 PATH = click.Path(path_type=Path)
-OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+OUTPUT_FILE = LocalPath(dir_okay=False)
 FRACTION = click.FloatRange(0, 1)
 
 
@@ -66,7 +77,7 @@ def output_option(*suffixes: str, text: str) -> Callable[[Any], Any]:
     return click.option("-o", "--output", type=OUTPUT_FILE, required=True, callback=check, help=text)
 
 
-class _ResultFile(click.Path):
+class _ResultFile(LocalPath):
     """A file whose suffix must not promise another format. A name with no suffix, such as -, promises none."""
 
     def __init__(self, suffixes: Sequence[str]) -> None:
@@ -74,7 +85,7 @@ class _ResultFile(click.Path):
         self._suffixes = suffixes
 
     def convert(self, value: Any, param: Optional[click.Parameter], ctx: Optional[click.Context]) -> Path:
-        path = Path(value)
+        path = super().convert(value, param, ctx)
         if path.suffix.lower() not in ("", *self._suffixes):
             endings = " or ".join(self._suffixes)
             raise FruitjetError(f"{path} would not be a {path.suffix} file. End its name in {endings}.")
@@ -137,7 +148,9 @@ json_option = file_option(
 )
 result_options = together(
     json_option,
-    file_option("--report", "report_path", suffixes=(".html", ".htm"), text="Write an HTML page of figures and charts."),
+    file_option(
+        "--report", "report_path", suffixes=(".html", ".htm"), text="Write an HTML page of figures and charts."
+    ),
     file_option(
         "--table",
         "table_paths",
@@ -148,7 +161,7 @@ result_options = together(
     click.option(
         "--charts",
         "charts_folder",
-        type=click.Path(file_okay=False, path_type=Path),
+        type=LocalPath(file_okay=False),
         help="Write each chart to this folder, as an SVG file.",
     ),
 )

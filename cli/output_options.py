@@ -1,26 +1,15 @@
 """The options for recording, MQTT, collecting and drawing, which `detect` and `serve` share."""
 
 import math
-import os
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Dict, Optional
 
 import click
 
-from fruitjet.cli.options import choice, together
+from fruitjet.cli.options import LocalPath, choice, together
 
 if TYPE_CHECKING:
     from fruitjet.runtime.outputs.options import OutputOptions
-
-
-class LocalPath(click.Path):
-    """Refuses an address, which would become a folder with a password in its name."""
-
-    def convert(self, value: Any, param: Optional[click.Parameter], ctx: Optional[click.Context]) -> Path:
-        if re.search(r"\b(rtsps?|rtmp|https?|mqtts?):/", str(value), re.IGNORECASE):
-            self.fail("give a file or a folder on this machine, not an address.", param, ctx)
-        return Path(os.fsdecode(super().convert(value, param, ctx)))
 
 
 class _Range(click.FloatRange):

@@ -31,7 +31,9 @@ class Table(NamedTuple):
         """Narrower tables of about equal width, each with the labels and up to that many of the other columns."""
         others = range(self.labels, len(self.header))
         width = math.ceil(len(others) / math.ceil(len(others) / columns))
-        return [self.only([*range(self.labels), *others[start : start + width]]) for start in range(0, len(others), width)]
+        return [
+            self.only([*range(self.labels), *others[start : start + width]]) for start in range(0, len(others), width)
+        ]
 
     def only(self, columns: Sequence[int]) -> "Table":
         header, *rows = ([row[column] for column in columns] for row in (self.header, *self.rows))

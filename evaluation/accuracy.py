@@ -145,7 +145,11 @@ def _mean(values: List[float]) -> Optional[float]:
 
 
 def _count_figures(errors: np.ndarray) -> Dict[str, float]:
-    figures = {"count_mae": np.abs(errors).mean(), "count_rmse": np.sqrt((errors**2).mean()), "count_bias": errors.mean()}
+    figures = {
+        "count_mae": np.abs(errors).mean(),
+        "count_rmse": np.sqrt((errors**2).mean()),
+        "count_bias": errors.mean(),
+    }
     return {name: float(value) for name, value in figures.items()}
 
 

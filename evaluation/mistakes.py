@@ -24,7 +24,9 @@ class Outcome(NamedTuple):
 
     def count_errors(self, classes: int) -> np.ndarray:
         """For each class, the objects detected minus those labelled."""
-        too_many, too_few = (np.bincount(each.class_ids, minlength=classes) for each in (self.false_alarms, self.misses))
+        too_many, too_few = (
+            np.bincount(each.class_ids, minlength=classes) for each in (self.false_alarms, self.misses)
+        )
         return too_many - too_few
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from fruitjet.evaluation.datasets import Dataset
 from fruitjet.runtime.tiling import MIN_TILE, resolve_tile
 
-_SMALLEST_FOUND = 8  # input pixels, the stride of a YOLO's finest head
+_SMALLEST_FOUND = 10  # input pixels: a little over the stride of a YOLO's finest head
 _AMPLE = 48  # input pixels: objects that are twice this size lose nothing in tiles of twice the side
 
 

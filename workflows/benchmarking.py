@@ -6,7 +6,7 @@ from contextlib import closing
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence
+from typing import Any, Dict, Generator, List, NamedTuple, Optional, Sequence
 
 from fruitjet.core.errors import FruitjetError, SourceError
 from fruitjet.core.processes import run_in_child
@@ -86,7 +86,8 @@ def _measure(case: Case, conditions: Conditions, progress: Progress) -> Measurem
     options = {**conditions.detector_options, "precision": case.precision, "shape": case.shape}
     with open_run(case.file, source, progress=progress, **options) as run:
         detector, frame = run.detector, next(run.frames)
-        sustained = time_stream(_endless(run), conditions.seconds, progress)
+        with closing(_endless(run)) as results:  # it reads on a thread of its own, which must stop first
+            sustained = time_stream(results, conditions.seconds, progress)
         peak_memory_mb = _peak_memory_mb()  # before the single frames, for which a CPU loads the model again
         serial = time_serial(detector, run.frames, progress)
         engine_fps = time_engine(detector, frame, conditions.seconds, progress)
@@ -98,7 +99,7 @@ def _measure(case: Case, conditions: Conditions, progress: Progress) -> Measurem
     return Measurement(*model, info, tile, frame.shape, shape, sustained, serial, engine_fps, peak_memory_mb, accuracy)
 
 
-def _endless(run: DetectionRun) -> Iterator[Result]:
+def _endless(run: DetectionRun) -> Generator[Result, None, None]:
     yield from run.results()
     raise run.failure or SourceError(f"{run.source.name} has stopped giving frames. Check it.")
 

@@ -152,14 +152,18 @@ class Benchmark(NamedTuple):
         lines = [f"{self.machine}{mode}.", f"Back end: {', '.join(engines)}."]
         lines.append(f"Frames: {self.source}, {first['frame'][1]}x{first['frame'][0]}.")
         if first["accuracy"]:
-            lines.append(f"Accuracy: {self.data}, {describe_photos(first['accuracy']['photos'], first['accuracy']['split'])}")
+            lines.append(
+                f"Accuracy: {self.data}, {describe_photos(first['accuracy']['photos'], first['accuracy']['split'])}"
+            )
         return "\n".join([*lines, f"Measured on {self.date[:16].replace('T', ' at ')}."])
 
     def notes(self) -> List[str]:
         """A note that holds for every case is given once."""
         by_case = [[*case["notes"], *(case["accuracy"]["notes"] if case["accuracy"] else ())] for case in self.cases]
         shared = [note for note in by_case[0] if all(note in notes for notes in by_case)]
-        own = [f"{label(case)}: {note}" for case, notes in zip(self.cases, by_case) for note in notes if note not in shared]
+        own = [
+            f"{label(case)}: {note}" for case, notes in zip(self.cases, by_case) for note in notes if note not in shared
+        ]
         failures = [f"{label(case)}: Not measured. {case['error']}" for case in self.failures]
         return [*self.warnings, *shared, *own, *failures]
 

@@ -78,7 +78,9 @@ def time_stream(results: Iterator[Result], seconds: float, progress: Progress) -
 def time_engine(detector: Detector, frame: Frame, seconds: float, progress: Progress) -> float:
     """Frames a second while the engine is kept full of a picture that needs no resizing, and gives no boxes."""
     (picture,) = tile_shapes([frame.shape], detector.tile)
-    finishes = _keep_full(detector.engine, frame.pixels.bgr(Letterbox.fit(picture, detector.input_shape(picture)).scaled))
+    finishes = _keep_full(
+        detector.engine, frame.pixels.bgr(Letterbox.fit(picture, detector.input_shape(picture)).scaled)
+    )
     for _ in range(detector.engine.depth):
         next(finishes)
     started = time.monotonic()

@@ -53,7 +53,9 @@ def confusion_chart(confusion: Confusion) -> str:
     parts += [text_at(left - 6, top + (row + 0.5) * cell, *lines, anchor="end") for row, lines in enumerate(rows)]
     for column, lines in enumerate(columns):
         x = left + (column + 0.5) * cell
-        parts.append(text_at(x, top - 6, *lines, anchor="start", upright=True) if upright else text_at(x, top - 12, *lines))
+        parts.append(
+            text_at(x, top - 6, *lines, anchor="start", upright=True) if upright else text_at(x, top - 12, *lines)
+        )
     parts += [_cell(confusion.counts, place, (left, top), cell) for place in np.ndindex(*confusion.counts.shape)]
     return document("Confusion matrix", left + width, top + height, "".join(parts))
 
@@ -67,7 +69,8 @@ def _cell(counts: np.ndarray, place: Tuple[int, ...], corner: Tuple[float, float
     x, y, count = corner[0] + column * side, corner[1] + row * side, counts[place]
     kind, colour = ("right", "#009e73") if row == column < len(counts) - 1 else ("wrong", "#d55e00")
     opacity = 0.05 + 0.65 * count / max(counts[row].sum(), 1)
+    number = text_at(x + side / 2 - 1, y + side / 2 - 1, str(count or ""))
     return (
         f'<g class="{kind}"><rect x="{x:.1f}" y="{y:.1f}" width="{side - 2:.1f}" height="{side - 2:.1f}" '
-        f'fill="{colour}" fill-opacity="{opacity:.2f}"/>{text_at(x + side / 2 - 1, y + side / 2 - 1, str(count or ""))}</g>'
+        f'fill="{colour}" fill-opacity="{opacity:.2f}"/>{number}</g>'
     )

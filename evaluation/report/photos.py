@@ -91,7 +91,9 @@ def _box(box: np.ndarray, marks: Sequence[_Mark]) -> str:
     # A miss is named below its box, since a false alarm often lies on the same object.
     y = np.clip(bottom if marks[0].kind == "miss" else top - LINE_HEIGHT - 4, 0, _CANVAS.height - height - 4)
     x = max(min(left, _CANVAS.width - width), 0)
-    lines = "".join(f'<tspan class="{kind}" x="{x:.0f}" dy="{LINE_HEIGHT}">{escape(text)}</tspan>' for kind, text in marks)
+    lines = "".join(
+        f'<tspan class="{kind}" x="{x:.0f}" dy="{LINE_HEIGHT}">{escape(text)}</tspan>' for kind, text in marks
+    )
     return (
         f'<g class="{marks[0].kind}" tabindex="-1"><rect x="{left:.1f}" y="{top:.1f}" width="{right - left:.1f}" '
         f'height="{bottom - top:.1f}"/><text y="{y:.0f}">{lines}</text></g>'

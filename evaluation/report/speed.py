@@ -40,7 +40,10 @@ def benchmark_charts(benchmark: Benchmark) -> Dict[str, str]:
 def render_benchmark(benchmark: Benchmark) -> str:
     models = list(dict.fromkeys(case["model"] for case in benchmark.cases))
     charts = benchmark_charts(benchmark)
-    sections = (f'<section id="{name}"><h2>{_CHARTS[name].title}</h2>{chart_html(name, charts[name])}</section>' for name in charts)
+    sections = (
+        f'<section id="{name}"><h2>{_CHARTS[name].title}</h2>{chart_html(name, charts[name])}</section>'
+        for name in charts
+    )
     absent = [chart.title for name, chart in _CHARTS.items() if name not in charts]
     return render_page(
         "speed.html",

@@ -31,12 +31,15 @@ def calibrate(model: onnx.ModelProto, photos: Photos) -> List[Plan]:
     seen = _observe(model, wanted, photos)
     lows, highs, means = (seen[operator] for operator in wanted)
     layer_means = {node.output[0]: _coarse(means[node.input[0]].mean(axis=0)) for node in layers}
-    groups, silu_inputs = _groups(graph, maps), _silu_inputs(graph)
+    groups, readers = _groups(graph, maps), _readers(graph)
+    silu_inputs = _silu_inputs(readers)
+    relu_inputs = {name for name, nodes in readers.items() if [node.op_type for node in nodes] == ["Relu"]}
 
     def ranges(percentile: int) -> Dict[str, np.ndarray]:
         low = {name: min(np.percentile(lows[name], 100 - percentile), 0) for name in maps}
         high = {name: max(np.percentile(highs[name], percentile), _LEAST_HIGH) for name in maps}
         low.update({name: max(low[name], _SILU_FLOOR) for name in silu_inputs.intersection(maps)})
+        low.update(dict.fromkeys(relu_inputs.intersection(maps), 0))  # rounding to bytes then does the ReLU
         high[INPUT] = 1  # however dark the photos were
         return {
             name: _coarse([min(low[n] for n in group), max(high[n] for n in group)]) for name, group in groups.items()
@@ -93,12 +96,16 @@ def _groups(graph: onnx.GraphProto, maps: Sequence[str]) -> Dict[str, Set[str]]:
     return groups
 
 
-def _silu_inputs(graph: onnx.GraphProto) -> Set[str]:
-    """The tensors x whose only use is x * sigmoid(x)."""
+def _readers(graph: onnx.GraphProto) -> Dict[str, List[onnx.NodeProto]]:
     readers: Dict[str, List[onnx.NodeProto]] = {}
     for node in graph.node:
         for name in node.input:
             readers.setdefault(name, []).append(node)
+    return readers
+
+
+def _silu_inputs(readers: Dict[str, List[onnx.NodeProto]]) -> Set[str]:
+    """The tensors x whose only use is x * sigmoid(x)."""
     return {
         name
         for name, nodes in readers.items()

@@ -8,6 +8,7 @@ import onnx
 
 from fruitjet.core.card import ModelCard, read_card
 from fruitjet.core.errors import FruitjetError, ModelError
+from fruitjet.core.images import read_header
 from fruitjet.core.progress import Progress, no_progress
 from fruitjet.engines.base import EngineRequest
 from fruitjet.engines.int8.model import Plan, with_plan
@@ -17,10 +18,11 @@ from fruitjet.export.int8.calibration import calibrate
 from fruitjet.export.int8.data import divide
 from fruitjet.export.int8.search import CPU, TENSORRT, Form, choose
 from fruitjet.export.model_file import OPSET, write_model_file
+from fruitjet.runtime.tiling import inferences, resolve_tile
 
 _FORMS = {"cpu": CPU, "tensorrt": TENSORRT}
 _CALIBRATION_PHOTOS = 64
-_CHOICE_PHOTOS = 300
+_CHOICE_INFERENCES, _FEWEST_CHOICE_PHOTOS = 300, 16  # a tiled photo takes many inferences
 _REMEDY = "Nothing was written. Raise --max-drop, or use the float model."
 
 
@@ -35,19 +37,22 @@ def quantize(
     *,
     max_drop: float = 1,
     size: Optional[int] = None,
+    tile: Optional[int] = None,
     progress: Progress = no_progress,
 ) -> ModelCard:
     """`max_drop` is in points of mAP50 and of mAP50-95, and holds for both forms. The card has the measurements."""
     if not 0 <= max_drop <= 100:
         raise FruitjetError(f"--max-drop must be from 0 to 100 points, not {max_drop}.")
     card = read_card(source)
+    tile = resolve_tile(tile, card.tile)
     shape_for = EngineRequest(source, card, size=size).shape_for
     model = _load_float(source, card)
     progress("Reading labels", 0, 0)
     training, validation = divide(data, card.names)
-    chooser = Judge(model, training.rows(slice(_CHOICE_PHOTOS)), shape_for, progress)
-    examiner = Judge(model, validation, shape_for, progress)
-    candidates = calibrate(model, chooser.photos.first(_CALIBRATION_PHOTOS))
+    photos = max(_CHOICE_INFERENCES // inferences(read_header(training.paths[0]).upright, tile), _FEWEST_CHOICE_PHOTOS)
+    chooser = Judge(model, training.rows(slice(photos)), shape_for, tile, progress)
+    examiner = Judge(model, validation, shape_for, tile, progress)
+    candidates = calibrate(model, chooser.first(_CALIBRATION_PHOTOS))
 
     accuracy: Dict[str, Any] = {
         "against": "labels" if validation.labels else "FP32",
@@ -64,7 +69,7 @@ def quantize(
                 f"on {training.title}, and --max-drop allows {max_drop:g}. {_REMEDY}"
             )
         accuracy.update(_prefixed(key, _examine(model, form, plans[key], examiner, max_drop)))
-    card = replace(card, precision="int8", size=size or card.size, accuracy=accuracy)
+    card = replace(card, precision="int8", size=size or card.size, tile=tile, accuracy=accuracy)
     write_model_file(with_plan(TENSORRT.build(model, plans["tensorrt"]), plans["cpu"]), card, output)
     return card
 

@@ -33,8 +33,8 @@ class Choice(NamedTuple):
 
 def choose(model: onnx.ModelProto, form: Form, plans: Sequence[Plan], judge: Judge, max_drop: float) -> Choice:
     """The fastest plan that is well inside the budget on the judge's photos; failing that, the most careful."""
-    best = _least_distorting(model, form, plans, judge.photos.last(_RANGE_PHOTOS))
-    for plan in _ever_more_careful(model, form, best, judge.photos.last(_SENSITIVITY_PHOTOS)):
+    best = _least_distorting(model, form, plans, judge.last(_RANGE_PHOTOS))
+    for plan in _ever_more_careful(model, form, best, judge.last(_SENSITIVITY_PHOTOS)):
         stage = f"Trying {form.title} with {len(plan.layers)} layers in INT8"
         marks = judge.mark(form.build(model, plan), stage)
         if judge.expected_drop(marks) <= _AIM * max_drop and judge.drop(marks) <= max_drop:

@@ -24,13 +24,18 @@ def test_each_shape_is_measured_in_its_own_process_and_a_failed_case_costs_no_ot
     assert small["fps"] == small["frames"] / small["seconds"]
     assert "multiple of 32" in result["failures"][0]["error"]
     assert "blobs 100x100: Not measured." in done.stdout
-    assert f"End-to-end FPS {large['fps']:.1f} {small['fps']:.1f}" in " ".join(done.stdout.split())
-    assert f"<td>{small['fps']:.1f}</td>" in (tmp_path / "bench.html").read_text(encoding="utf-8")
+    assert f"End-to-end FPS {large['fps']:.1f} {small['fps']:.1f}" in " ".join(done.stdout.replace("*", "").split())
+    assert f">{small['fps']:.1f}</td>" in (tmp_path / "bench.html").read_text(encoding="utf-8")
 
 
-def test_with_no_source_the_simulated_row_is_used(blob_model):
-    done = fruitjet("bench", blob_model, "--size", 64, "--seconds", 1, "--backend", "cpu", "--json", "-")
-    result = json.loads(done.stdout)
+def test_a_recipe_s_folder_is_tiled_over_the_simulated_row(blob_model, tmp_path):
+    row = {"stage": "pruned", "ratio": 2, "precision": 0.5, "model": "/another/machine/stages/pruned-1f.onnx"}
+    save(tmp_path, {"stages/pruned-1f.onnx": blob_model.read_bytes(), "sweep.json": json.dumps({"rows": [row]})})
+    save(tmp_path, {"earlier.json": '{"cases": []}'})
+    options = ("--size", 64, "--tile", 720, "--seconds", 1, "--backend", "cpu", "--table", tmp_path / "table.tex")
+    result = json.loads(fruitjet("bench", tmp_path, *options, "--json", "-").stdout)
+    assert "Model & pruned ratio=2" in (tmp_path / "table.tex").read_text()
+    assert [result["cases"][0][name] for name in ("tile", "file_mb")] == [720, blob_model.stat().st_size / 1e6]
     assert result["source"] == "simulated:0, drawn beforehand"
     assert (result["cases"][0]["shape"], result["cases"][0]["accuracy"]) == ([64, 64], None)
 

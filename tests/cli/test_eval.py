@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.evaluation.saving import BOX, ROW, coco, photo, save
+from tests.evaluation.saving import BOX, ROW, coco, photo, save, voc, voc_object
 from tests.support.commands import fruitjet
 
 
@@ -18,13 +18,22 @@ def data(tmp_path):
 
 
 def test_the_table_json_and_report_agree(blob_model, data, tmp_path):
-    done = fruitjet("eval", blob_model, data, "--json", tmp_path / "a.json", "--report", tmp_path / "a.html")
+    pages = ("--report", tmp_path / "a.html", "--table", tmp_path / "a.csv", "--charts", tmp_path / "svg")
+    done = fruitjet("eval", blob_model, data, "--json", tmp_path / "a.json", *pages)
     result = json.loads((tmp_path / "a.json").read_text())
     figures = ("map50", "map50_95", "precision", "recall", "f1")
-    assert result["per_class"] == {
-        "red": {**dict.fromkeys(figures, 1), "labels": 1},
-        "green": {**dict.fromkeys(figures, 0), "labels": 1},
-    }
+    red, green = (result["per_class"][name] for name in ("red", "green"))
+    assert [[scores[name] for name in figures] for scores in (red, green)] == [[1] * 5, [0] * 5]
+    details = ("ap_small", "ap_medium", "ap_large", "count_mae", "count_bias")
+    assert [[scores[name] for name in details] for scores in (result, red, green)] == [
+        [0, 1, None, 1, -1],
+        [None, 1, None, 0, 0],
+        [0, None, None, 1, -1],
+    ]
+    assert (result["photos_with_mistakes"], *map(result["per_photo"][0].get, ("photo", "misses"))) == (1, "a.jpg", 1)
+    assert (tmp_path / "a.csv").read_text().split("\n")[1] == "all,2" + ",0.500" * 5 + ",0.000,1.000,-,1.00,1.00,-1.00"
+    assert sorted(path.name for path in (tmp_path / "svg").iterdir()) == ["confusion.svg", "precision-recall.svg"]
+    assert "The best 100 detections" in done.stdout
     assert [result[name] for name in figures] == [0.5] * 5
     assert [result[name] for name in ("confidence", "photos", "split", "shape", "size")] == [0.45, 1, "val", None, 320]
     assert ["all", "2", *["0.500"] * 5] in [line.split() for line in done.stdout.splitlines()]
@@ -65,6 +74,31 @@ def test_the_labels_are_never_overwritten(blob_model, tmp_path):
     done = fruitjet("eval", blob_model, tmp_path, "--json", tmp_path / "labels.json", expect=1)
     assert "would replace the input" in done.stderr
     assert (tmp_path / "labels.json").read_text() == coco(name="red")
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "reason"),
+    [("--json", "row.csv", "End its name in .json"), ("--report", "data.yaml/r.html", "Cannot write")],
+)
+def test_an_output_that_cannot_be_written_is_refused_before_the_run(blob_model, data, option, name, reason):
+    errors = fruitjet("eval", blob_model, data, option, data / name, expect=1).stderr
+    assert reason in errors
+    assert "Reading labels" not in errors
+
+
+def test_small_objects_are_tiled_by_default(blob_model, tmp_path):
+    save(
+        tmp_path,
+        {
+            "a.png": photo(1000, 2000, red=(601, 301, 613, 313)),
+            "a.xml": voc(voc_object("red", (601, 301, 613, 313)), height=1000, width=2000),
+        },
+    )
+    tiled, whole = (fruitjet("eval", blob_model, tmp_path, "--json", "-", *tile) for tile in ((), ("--tile", 0)))
+    assert [json.loads(tiled.stdout)[name] for name in ("tile", "map50_95")] == [320, 1]
+    assert "cut into tiles of 320 pixels" in tiled.stderr
+    assert json.loads(whole.stdout)["map50_95"] < 0.8
+    assert "Try --tile 320" in whole.stderr
 
 
 def test_one_output_cannot_replace_the_other(blob_model, data):

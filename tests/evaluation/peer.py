@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 
-def coco_average_precisions(truths, detections, classes, max_detections=100):
+def coco_average_precisions(truths, detections, classes, max_detections=100, sizes=(0, np.inf)):
     """As [IoU thresholds, classes that have labels]."""
     coco, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
 
@@ -14,6 +14,7 @@ def coco_average_precisions(truths, detections, classes, max_detections=100):
                 "image_id": image_id,
                 "category_id": class_id,
                 "bbox": [*box[:2], box[2] - box[0], box[3] - box[1]],
+                "area": (box[2] - box[0]) * (box[3] - box[1]),
                 field: value,
             }
             for image_id, photo in enumerate(photos)
@@ -23,7 +24,7 @@ def coco_average_precisions(truths, detections, classes, max_detections=100):
         indexed.dataset = {
             "images": [{"id": image_id} for image_id in range(len(photos))],
             "categories": [{"id": class_id} for class_id in range(classes)],
-            "annotations": [{"id": number, "area": 1, **entry} for number, entry in enumerate(entries, 1)],
+            "annotations": [{"id": number, **entry} for number, entry in enumerate(entries, 1)],
         }
         indexed.createIndex()
         return indexed
@@ -31,7 +32,7 @@ def coco_average_precisions(truths, detections, classes, max_detections=100):
     labelled = index(truths, "iscrowd", lambda labels: labels.crowd.astype(int))
     evaluator = cocoeval.COCOeval(labelled, index(detections, "score", lambda found: found.scores), "bbox")
     evaluator.params.maxDets = [max_detections]
-    evaluator.params.areaRng = [[0, np.inf]]
+    evaluator.params.areaRng = [[side**2 for side in sizes]]
     evaluator.evaluate()
     evaluator.accumulate()
     averages = evaluator.eval["precision"][..., 0, 0].mean(axis=1)

@@ -37,11 +37,10 @@ def map50s(accuracy):
         (COLOURS, ("blue", "red", "green"), (1, 2, 0)),
         (("half ripe", "Green", "blue"), ("BLUE", "green", "Half_Ripe"), (2, 1, 0)),
         (COLOURS, ("dog", "cat", "green", "red", "blue"), (3, 2, 4)),
-        (("a", "A", "b"), ("A", "b", "a"), (2, 0, 1)),
         (("0", "1", "2"), ("2", "0", "1"), (1, 2, 0)),
         (("0", "1", "2"), ("2", "1", "0"), (2, 1, 0)),
     ],
-    ids=["order", "spelling", "unused classes", "case tells them apart", "digits", "digits reversed"],
+    ids=["order", "spelling", "unused classes", "digits", "digits reversed"],
 )
 def test_classes_are_matched_by_name(measure, model_names, data_names, class_ids):
     accuracy = measure(model_names, data_names, class_ids)
@@ -53,6 +52,23 @@ def test_classes_are_matched_by_number_where_one_side_has_no_names(measure, mode
     accuracy = measure(model_names, data_names, (0, 1, 2))
     assert map50s(accuracy) == dict.fromkeys(COLOURS, 1)
     assert "matched by number" in accuracy.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("model_names", "data_names", "class_ids"),
+    [
+        (("ripe", "ripe", "stalk"), ("stalk", "ripe"), (1, 1, 0)),
+        (("ripe", "Ripe", "stalk"), ("ripe", "Ripe", "stalk"), (1, 0, 2)),
+        (NEUTRAL, ("ripe", "ripe", "stalk"), (1, 0, 2)),
+    ],
+)
+def test_equal_names_are_one_class(measure, model_names, data_names, class_ids):
+    accuracy = measure(model_names, data_names, class_ids)
+    assert [(each.name, each.labels, each.figures.map50) for each in accuracy.per_class] == [
+        ("ripe", 2, 1),
+        ("stalk", 1, 1),
+    ]
+    assert not any("not scored" in note for note in accuracy.notes)
 
 
 def test_a_class_that_the_model_lacks_scores_zero(measure):

@@ -1,27 +1,32 @@
 """The benchmark's arithmetic, on made-up times and readings."""
 
 import itertools
+import json
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from fruitjet.core.letterbox import Letterbox, Shape
+from fruitjet.core.card import ModelCard
+from fruitjet.core.letterbox import Shape
 from fruitjet.core.progress import no_progress
 from fruitjet.engines.base import EngineInfo
 from fruitjet.evaluation.bench import timing
 from fruitjet.evaluation.bench.results import Benchmark, Case, Measurement, Outcome
 from fruitjet.evaluation.bench.sensors import Moment
+from fruitjet.evaluation.bench.table import benchmark_table
 from fruitjet.evaluation.bench.timing import Percentiles, Serial, Sustained
-from fruitjet.evaluation.report.speed import render_benchmark
-from fruitjet.runtime.frames import StageTimes
+from fruitjet.evaluation.report.speed import benchmark_charts, render_benchmark
+from fruitjet.runtime.frames import Frame, StageTimes
 from fruitjet.runtime.telemetry import Readings
 from fruitjet.runtime.telemetry.machine import identify
-from tests.evaluation.test_report import MARKUP, QUIET
+from tests.evaluation.pages import LONG_NAME, MARKUP, SVG, opened, overflowing, printed
 
+CARD = ModelCard(("ripe",), 32, 640, "a test", parameters=3_011_000, gflops=8.1)
 LATENCY = Percentiles(50, 60, 70)
 STEADY = [number / 20 for number in range(1, 161)]  # 20 FPS for 8 s
 BUSY = Readings(gpu_load_percent=99, gpu_clock_mhz=921, gpu_max_clock_mhz=921, gpu_temperature_c=60, power_watts=8)
@@ -34,10 +39,10 @@ def clock(monkeypatch):
     return clock
 
 
-def outcome(readings, finishes=STEADY, model="model"):
+def outcome(readings, finishes=STEADY, model="model", accuracy=None):
     engine = EngineInfo("tensorrt", "Tegra", "fp16", Shape(384, 640))
-    times = Sustained(0, finishes, LATENCY), Serial(StageTimes(5, 40, 5), LATENCY)
-    measured = Measurement(engine, Shape(720, 1280), engine.shape, *times, 25, 300, None)
+    times = Sustained(0, finishes, LATENCY), Serial(StageTimes(5, 40, 5), LATENCY, 100)
+    measured = Measurement(CARD, 6.5, engine, None, Shape(720, 1280), engine.shape, *times, 25, 300, accuracy)
     moments = [Moment(second, each) for second, each in enumerate(readings, 1)]
     return Outcome(Case(model, Path()), measured, Readings(memory_used_mb=1000), moments)
 
@@ -52,30 +57,33 @@ def test_a_slow_start_is_left_out_of_the_stream(clock):
     assert (sustained.fps, sustained.seconds, sustained.latency_ms) == (16, 10, (125, 125, 125))
 
 
-def test_single_frames_give_the_papers_figure_and_percentiles(clock):
-    def detect_frame(milliseconds):
-        clock.now += milliseconds / 1e3
-        return SimpleNamespace(times=StageTimes(2, milliseconds, 7.5))
+@pytest.mark.parametrize(("tile", "warm", "timed"), [(None, 5, 100), (640, 1, 20)])
+def test_single_frames_give_the_papers_figure_and_percentiles(clock, tile, warm, timed):
+    def detect_frame(frame):
+        clock.now += frame.milliseconds / 1e3
+        return SimpleNamespace(times=StageTimes(2, frame.milliseconds, 7.5))
 
-    frames = iter([900] * 5 + list(range(1, 101)))
-    serial = timing.time_serial(SimpleNamespace(detect_frame=detect_frame), frames, no_progress)
-    assert serial.fps == pytest.approx(1000 / (2 + 50.5 + 7.5))
-    assert serial.latency_ms == pytest.approx((50.5, 95.05, 99.01))
+    frames = (SimpleNamespace(shape=Shape(720, 1280), milliseconds=each) for each in [900] * warm + [*range(1, 101)])
+    serial = timing.time_serial(SimpleNamespace(detect_frame=detect_frame, tile=tile), frames, no_progress)
+    assert serial.fps == pytest.approx(1000 / (2 + (1 + timed) / 2 + 7.5))
+    assert serial.latency_ms == pytest.approx([1 + share * (timed - 1) for share in (0.5, 0.95, 0.99)])
 
 
-def test_the_bare_engine_gets_a_picture_that_needs_no_resizing(clock):
-    shapes = []
+@pytest.mark.parametrize(("tile", "picture", "inferences"), [(None, (360, 640), 1), (640, (384, 384), 7)])
+def test_the_bare_engine_gets_a_picture_that_needs_no_resizing(clock, tile, picture, inferences):
+    shapes = set()
 
-    def submit(image, finish):
+    def submit(image, threshold, finish):
         clock.now += 1 / 32
-        shapes.append(image.shape[:2])
+        shapes.add(image.shape[:2])
         future = Future()
-        future.set_result(finish(SimpleNamespace(letterbox=Letterbox.fit(Shape(720, 1280), Shape(384, 640)))))
+        future.set_result(None)
         return future
 
-    engine = SimpleNamespace(submit=submit, depth=2)
-    assert timing.time_engine(engine, np.zeros((720, 1280, 3), np.uint8), 8, no_progress) == 32
-    assert set(shapes[1:]) == {(360, 640)}
+    engine = SimpleNamespace(submit_candidates=submit, depth=2)
+    detector = SimpleNamespace(engine=engine, tile=tile, input_shape=lambda frame: Shape(384, 640))
+    fps = timing.time_engine(detector, Frame(np.zeros((720, 1280, 3), np.uint8)), 8, no_progress)
+    assert (fps, shapes) == (pytest.approx(32 / inferences), {picture})
 
 
 def test_readings_are_summed_up():
@@ -110,21 +118,72 @@ def test_a_falling_rate_is_noted_with_no_sensor():
     assert outcome([], finishes).notes()[0].startswith("The rate fell from 20.0 to 10.0 FPS")
 
 
-def test_the_page_in_a_browser(program, tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
+def benchmark_of(*outcomes, failures=()):
+    cases = [each.to_json() for each in outcomes]
+    return Benchmark(identify(), "MAXN", "2026-05-04T13:02:01+02:00", MARKUP, "berries", [], cases, failures)
+
+
+def scored(map50, unknown=()):
+    notes = ["Some labels were odd.", *(f"The model lacks {name}." for name in unknown)]
+    figures = dict.fromkeys(("map50", "map50_95", "f1", "count_mae"), map50)
+    return {**figures, "photos": 90, "split": "val", "unknown_classes": unknown, "notes": notes}
+
+
+def best_cells(table):
+    return {table.rows[row][0]: table.header[column] for row, column in table.best}
+
+
+def test_the_best_value_of_each_row_is_marked():
+    slow = outcome([BUSY], STEADY[1::2], "slow", scored(0.6))
+    fast = outcome([replace(BUSY, power_watts=9)], STEADY, "fast", scored(0.5))
+    table = benchmark_table(benchmark_of(slow, fast).cases)
+    assert best_cells(table) == {
+        **dict.fromkeys(("End-to-end FPS", "Joules per frame", "Count MAE"), "fast"),
+        **dict.fromkeys(("Power, W", "mAP50", "mAP50-95", "F1"), "slow"),
+    }
+    assert table.rows[2:5] == [
+        ["Parameters, M", "3.011", "3.011"],
+        ["GFLOPs at 640x640", "8.10", "8.10"],
+        ["File size, MB", "6.50", "6.50"],
+    ]
+
+
+def test_a_mismatched_class_name_is_shown_and_decides_no_comparison():
+    benchmark = benchmark_of(outcome([], accuracy=scored(0.5)), outcome([], model="b", accuracy=scored(0.4, ["ripe"])))
+    assert benchmark.notes() == ["Some labels were odd.", "b FP16 384x640: The model lacks ripe."]
+    assert "berries, 90 photos of the val split.\nMeasured on 2026-05-04 at 13:02." in benchmark.setting()
+    table = benchmark_table(benchmark.cases)
+    assert (table.rows[-1], best_cells(table)) == (["Labelled classes not in the model", "0", "1"], {})
+
+
+def test_a_benchmark_crosses_json_unchanged():
+    benchmark = benchmark_of(
+        outcome([BUSY], accuracy=scored(0.5)), failures=[Case("b", Path(), "int8", (32, 64)).failure("No.")]
+    )
+    assert render_benchmark(Benchmark.from_json(json.loads(json.dumps(benchmark.to_json())))) == render_benchmark(
+        benchmark
+    )
+
+
+def test_a_short_uneven_run_is_drawn_with_the_table_s_frame_rate():
+    benchmark = benchmark_of(outcome([], [*STEADY[:10], *(0.5 + number / 100 for number in range(1, 31))]))
+    assert np.mean(benchmark.cases[0]["fps_spans"]) == pytest.approx(50)
+    (chart,) = map(ElementTree.fromstring, benchmark_charts(benchmark).values())
+    assert "mean 50.0" in chart.itertext()
+    assert len(next(chart.iter(f"{SVG}polyline")).get("points").split()) == 5
+
+
+def test_six_cases_with_long_names_keep_every_figure_on_a_phone_and_on_paper(program, tmp_path):
     gap = [BUSY, Readings(), replace(BUSY, gpu_load_percent=50)]
-    outcomes = [outcome([BUSY] * 3, model=MARKUP), outcome(gap)]
-    benchmark = Benchmark(identify(), MARKUP, outcomes, [(Case(MARKUP, Path()), MARKUP)], [])
-    (tmp_path / "bench.html").write_text(render_benchmark(benchmark), encoding="utf-8")
-    with playwright.sync_playwright() as driver, driver.chromium.launch(
-        executable_path=program("chromium"), args=QUIET
-    ) as browser:
-        page = browser.new_page(viewport={"width": 360, "height": 800})
-        page.goto((tmp_path / "bench.html").as_uri())
+    names = [MARKUP, *(f"{number}{LONG_NAME}" for number in range(5))]
+    outcomes = [
+        outcome(gap, [each / (47.7 + number) for each in range(1, 161)], name) for number, name in enumerate(names)
+    ]
+    with opened(render_benchmark(benchmark_of(*outcomes)), program, tmp_path) as page:
         assert page.locator("img").count() == 0
-        assert page.locator("tr", has_text="Joules").locator("td").all_inner_texts() == ["0.400", "0.400"]
-        assert page.locator("#gpu_load_percent li").first.inner_text() == f"{MARKUP} FP16 384x640 mean 99"
-        strokes = page.locator("#gpu_load_percent polyline").all()
-        assert [stroke.get_attribute("points").split()[-1] for stroke in strokes[1:]] == ["146.7,3.0", "440.0,150.0"]
-        assert page.get_by_text("No readings, and so no chart: CPU load.").is_visible()
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.locator("#gpu-load .legend").first.text_content() == f"{MARKUP} FP16 384x640mean 74"
+        assert page.locator("#gpu-load polyline").count() == 12
+        assert page.locator("td.best").all_inner_texts()[0] == "52.7"
+        assert page.get_by_text("and so no chart: CPU load.").is_visible()
+        assert overflowing(page) == []
+        assert "End-to-end FPS 47.7 48.7 49.7 50.7 51.7 52.7" in printed(page, program)[0]

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from fruitjet.core.detections import Detections
 from fruitjet.core.errors import DataError
 from fruitjet.evaluation.labels import Labels
-from fruitjet.evaluation.metrics import score
+from fruitjet.evaluation.metrics import average_precisions, score, scored_detections
 from fruitjet.evaluation.mistakes import confusion_matrix, judge
 from tests.evaluation.peer import coco_average_precisions
 
@@ -47,11 +49,25 @@ def random_photo(random, most_labels, most_detections):
 def test_map_equals_that_of_pycocotools(seed, photos, most_labels, most_detections):
     random = np.random.RandomState(seed)
     truths, detections = zip(*(random_photo(random, most_labels, most_detections) for _ in range(photos)))
-    expected = coco_average_precisions(truths, detections, len(NAMES))
     scores = score(truths, detections, NAMES)
+    expected = coco_average_precisions(truths, detections, len(NAMES), scores.max_detections)
     assert (scores.map50, scores.map50_95) == pytest.approx((expected[0].mean(), expected.mean()), abs=1e-9)
     assert [one.figures.map50 for one in scores.per_class] == pytest.approx(expected[0], abs=1e-9)
     assert [one.figures.map50_95 for one in scores.per_class] == pytest.approx(expected.mean(axis=0), abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("size", "sides"), [("small", (0, 32)), ("medium", (32, 96)), ("large", (96, 1e5))])
+def test_ap_by_size_equals_that_of_pycocotools(seed, size, sides):
+    random = np.random.RandomState(seed)
+    truths, detections = [], []
+    for scale in (4, 8, 16) * 4:  # so that some boxes are exactly 32 or 96 pixels wide
+        labels, found = random_photo(random, 10, 30)
+        truths.append(replace(labels, boxes=labels.boxes * scale)[~labels.crowd])
+        detections.append(replace(found, boxes=found.boxes * scale))
+    ours = average_precisions(truths, scored_detections(detections, NAMES, 100), len(NAMES), size)
+    expected = coco_average_precisions(truths, detections, len(NAMES), sizes=sides).mean(axis=0)
+    assert list(ours.values()) == pytest.approx(expected, abs=1e-9)
 
 
 def test_a_case_worked_by_hand():
@@ -74,7 +90,7 @@ def test_the_stated_confidence_gives_the_stated_figures_and_none_is_better(seed)
     def counted(confidence):
         outcomes = [judge(labels, found[found.scores > confidence]) for labels, found in zip(truths, detections)]
         hits, misses, alarms = (
-            sum(np.bincount(part.class_ids, minlength=4)[:3] for part in kind) for kind in zip(*outcomes)
+            sum(np.bincount(part.class_ids, minlength=4)[:3] for part in kind) for kind in list(zip(*outcomes))[:3]
         )
         precision, recall = np.mean(hits / np.maximum(hits + alarms, 1)), np.mean(hits / (hits + misses))
         return precision, recall, 2 * precision * recall / max(precision + recall, 1e-9)
@@ -101,7 +117,22 @@ def test_finding_nothing_scores_zero():
 def test_a_perfect_detector_is_perfect_on_a_tree_with_more_than_100_fruit():
     found = found_at(range(250), 0.9)
     scores = score([Labels.from_detections(found)], [found], NAMES)
-    assert (scores.overall, scores.max_detections) == ((1, 1, 1, 1, 1), 750)
+    assert (scores.overall, scores.max_detections) == ((1, 1, 1, 1, 1), 2500)
+
+
+@pytest.mark.parametrize(("labels", "limit", "recall"), [(20, 100, 0), (21, 210, 1)])
+def test_the_detection_limit_follows_the_labels_of_a_crowded_photo(labels, limit, recall):
+    found = found_at([*range(100, 200), *range(labels)], np.repeat([0.9, 0.5], [100, labels]))
+    scores = score([labels_at(range(labels))], [found], NAMES)
+    assert (scores.max_detections, scores.overall.recall) == (limit, recall)
+
+
+def test_each_false_alarm_is_given_its_cause():
+    found = found_at([0, 0, 1, 2, 9], [0.9, 0.8, 0.7, 0.6, 0.5], [0, 0, 1, 0, 0])
+    found.boxes[3] += 5
+    outcome = judge(labels_at(range(3)), found)
+    assert outcome.causes == ["duplicate", "wrong class", "loose box", "background"]
+    assert outcome.count_errors(2).tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("truths", [[], [labels_at([])], [labels_at([0], difficult=[0])]])

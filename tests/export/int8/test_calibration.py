@@ -24,7 +24,7 @@ def test_calibration_feeds_the_model_exactly_what_inference_does(photos, tmp_pat
     """Calibrating on 0..255, or in BGR, is the classic way to get an INT8 model that finds nothing."""
     model = yolo_like()
     with Detector(write_network(tmp_path / "model.onnx", model), backend="cpu") as detector:
-        inferred = detector.engine.run(read_image(photos.paths[0]), lambda dense: dense.boxes.copy())
+        inferred = detector.engine.run(read_image(photos.pictures[0]), lambda dense: dense.boxes.copy())
     np.testing.assert_allclose(photos.outputs(model)[0][0][0], inferred, atol=1e-3)
 
 
