@@ -88,7 +88,9 @@ class _ResultFile(LocalPath):
         path = super().convert(value, param, ctx)
         if path.suffix.lower() not in ("", *self._suffixes):
             endings = " or ".join(self._suffixes)
-            raise FruitjetError(f"{path} would not be a {path.suffix} file. End its name in {endings}.")
+            raise FruitjetError(
+                f"This option cannot write a {path.suffix} file such as {path}. End its name in {endings}."
+            )
         if not is_stdout(path):
             require_writable(path)
         return path
@@ -116,15 +118,14 @@ def needs_extra(extra: str) -> Callable[[Callable[..., None]], Callable[..., Non
 
 
 CHECKPOINT = _Checkpoint()
-PRECISION = choice("fp32", "fp16", "int8")
+BACKEND = choice("auto", "tensorrt", "cuda", "cpu", "openvino")
+PRECISION = choice("fp32", "fp16", "bf16", "int8")
 OPTIMIZER = choice("adamw", "sgd")
 AUGMENTATION = choice("standard", "papers", "none")
 PRUNING_METHOD = choice("lamp", "group", "l1", "taylor", "hessian")
 DISTILLATION_METHOD = choice("cross-task", "block-correlation", "response")
 
-backend_option = click.option(
-    "--backend", type=choice("auto", "tensorrt", "cuda", "cpu"), default="auto", help="Force a back end."
-)
+backend_option = click.option("--backend", type=BACKEND, default="auto", help="Force a back end.")
 size_option = click.option("--size", type=int, help="The input's long side.  [default: the model's]")
 shape_option = click.option("--shape", type=Dimensions("HEIGHTxWIDTH"), help="The exact input, such as 384x640.")
 precision_option = click.option(

@@ -1,6 +1,7 @@
 """The model card: what a model file says about itself, as JSON in its ONNX metadata."""
 
 import json
+import re
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Dict, Iterator, Optional, Tuple
@@ -51,13 +52,18 @@ class ModelCard:
 def find_card(path: Path) -> Optional[ModelCard]:
     """The card of an ONNX file, or None if another tool wrote the file."""
     try:
-        parts = list(_fields(memoryview(path.read_bytes())))
+        data = path.read_bytes()
+        parts = list(_fields(memoryview(data)))
         if _GRAPH_FIELD not in (number for number, _ in parts):
             raise ValueError("no graph")
         entries = [dict(_fields(value)) for number, value in parts if number == _METADATA_FIELD]
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
     except (IndexError, ValueError) as error:
+        if re.match(rb'PK\x03\x04|.{8}\{"', data, re.DOTALL):  # as PyTorch and safetensors files begin
+            raise ModelError(
+                f"{path} is a checkpoint, not a model file. Convert it: fruitjet export {path} -o model.onnx"
+            ) from error
         raise ModelError(f"{path} is not an ONNX file, or is cut short. Copy or export it again.") from error
     for entry in entries:
         if entry.get(1) == CARD_KEY.encode():
