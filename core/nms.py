@@ -1,5 +1,6 @@
 """From a network's dense outputs to detections: threshold, choice of class, non-maximum suppression."""
 
+import struct
 from dataclasses import dataclass
 from typing import Optional, Tuple
 
@@ -13,6 +14,7 @@ from fruitjet.core.letterbox import Letterbox
 _CLASS_GAP = 65536  # pixels, which no box spans
 _CROWD = 600  # candidates, from which it pays to suppress each class, and each part of the picture, by itself
 _GRID = 256
+_RECTANGLE = struct.Struct("4d")
 _PATCHES_TOGETHER = 16  # fewer calls, each still small
 
 
@@ -50,7 +52,8 @@ def refine(found: Detections, thresholds: Thresholds, letterbox: Letterbox) -> D
     found = suppress(found, thresholds.iou)
     restored = letterbox.restore(found.boxes)
     in_frame = (restored[:, 2] > restored[:, 0]) & (restored[:, 3] > restored[:, 1])
-    return Detections(restored, found.scores, found.class_ids)[in_frame]
+    detections = Detections(restored, found.scores, found.class_ids)
+    return detections if in_frame.all() else detections[in_frame]
 
 
 def suppress(found: Detections, iou: float) -> Detections:
@@ -58,8 +61,7 @@ def suppress(found: Detections, iou: float) -> Detections:
     if not len(found):
         return found
     if len(found) <= _CROWD:
-        shifts = np.outer(found.class_ids, (_CLASS_GAP, 0, _CLASS_GAP, 0))  # the Nano's OpenCV has no NMSBoxesBatched
-        return found[surviving_rows(found.boxes + shifts, found.scores, iou)]
+        return found[surviving_rows(found.boxes, found.scores, iou, found.class_ids)]
     groups = found.class_ids
     if np.bincount(groups).max() > _CROWD:
         groups = groups * _GRID**2 + _patches(found.boxes, iou) // _PATCHES_TOGETHER
@@ -68,11 +70,16 @@ def suppress(found: Detections, iou: float) -> Detections:
     return found[kept[np.argsort(-found.scores[kept], kind="stable")]]
 
 
-def surviving_rows(boxes: np.ndarray, scores: np.ndarray, iou: float) -> np.ndarray:
-    """Of corner boxes, whatever their classes: the rows that no better one suppresses, best first."""
+def surviving_rows(
+    boxes: np.ndarray, scores: np.ndarray, iou: float, class_ids: Optional[np.ndarray] = None
+) -> np.ndarray:
+    """Of corner boxes: the rows that no better one suppresses, best first. With `class_ids`, only its own class can."""
     rectangles = boxes.astype(np.float64)
     rectangles[:, 2:] -= rectangles[:, :2]
-    return np.asarray(cv2.dnn.NMSBoxes(rectangles.tolist(), scores.tolist(), 0, iou), np.int64)
+    if class_ids is not None:
+        rectangles[:, 0] += class_ids * _CLASS_GAP  # the Nano's OpenCV has no NMSBoxesBatched
+    as_tuples = list(_RECTANGLE.iter_unpack(rectangles.tobytes()))  # the form that OpenCV reads fastest
+    return np.asarray(cv2.dnn.NMSBoxes(as_tuples, np.ascontiguousarray(scores, np.float32), 0, iou), np.int64)
 
 
 def _patches(boxes: np.ndarray, iou: float) -> np.ndarray:

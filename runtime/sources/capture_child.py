@@ -56,6 +56,7 @@ class Parent:
         self._requested_slot: Optional[int] = 0
         self._held: Optional[Picture] = None
         self._arrival: Dict[str, Any] = {"number": -1}
+        self._layout: Dict[str, Any] = {}  # of the last picture; it is sent only when it changes
         self._memory: Dict[int, Any] = {}  # by slot
         signal.signal(signal.SIGTERM, lambda *_: self._leave())
         threading.Thread(target=self._listen, daemon=True).start()
@@ -80,9 +81,12 @@ class Parent:
     def _deliver(self, picture: Picture, slot: int) -> None:
         self._held = self._requested_slot = None
         try:
-            self.send({**self._arrival, "slot": slot, **picture.copy_to(lambda size: self._reserve(slot, size))})
+            layout = picture.copy_to(lambda size: self._reserve(slot, size))
         except CaptureError as error:
             self.send({"error": error.args})
+        else:
+            self.send({**self._arrival, "slot": slot, "layout": None if layout == self._layout else layout})
+            self._layout = layout
 
     def _reserve(self, slot: int, size: int) -> int:
         """The address of a slot, which grows to hold `size` bytes."""

@@ -14,7 +14,7 @@ from typing import Any, Callable, Deque, Dict, Generator, NamedTuple, Optional
 
 from fruitjet.core.errors import SourceError
 from fruitjet.core.pixels import Pixels, Shape
-from fruitjet.runtime.sources.shared_frames import SharedFrames
+from fruitjet.runtime.sources.shared_frames import Layout, SharedFrames
 
 # An "address", a "device" with its "properties", or a "pipeline" (perhaps "parse_only"); "live" if for a feed.
 # "release_s" is how long the camera may take to close. A pipeline's job comes from gstreamer.job().
@@ -76,7 +76,7 @@ def grab(job: Job, stop: threading.Event) -> Pictures:
         reply = process.receive(_FIRST_LIVE_PICTURE_S if job.get("live") else _FIRST_PICTURE_S, stop)
         while "number" in reply:
             yield process.picture(reply)
-            reply = process.receive(max(_NEXT_PICTURE_S, _NEXT_PICTURE_INTERVALS * process.interval_s), stop)
+            reply = process.receive(max(_NEXT_PICTURE_S, _NEXT_PICTURE_INTERVALS * process.layout.interval_s), stop)
 
 
 def _environment() -> Dict[str, str]:
@@ -89,7 +89,7 @@ def _environment() -> Dict[str, str]:
 
 class _CaptureProcess:
     def __init__(self, job: Job, stack: ExitStack) -> None:
-        self.interval_s = 0.0
+        self.layout = Layout((0, 0, 0), [], [])
         self._is_live = bool(job.get("live"))
         self._shared = stack.enter_context(closing(SharedFrames()))
         self._requesting = threading.Lock()
@@ -128,15 +128,16 @@ class _CaptureProcess:
         return reply
 
     def picture(self, reply: Dict[str, Any]) -> Picture:
-        pixels, scaled_from = None, reply.get("camera_shape")
         self._output = b""  # what was printed before a good picture explains no later failure
+        if reply.get("layout"):
+            self.layout = Layout(**reply["layout"])
+        pixels, layout = None, self.layout
         if "slot" in reply:
-            pixels, self.interval_s = self._shared.pixels(reply), reply.get("interval_s", 0)
-            self._may_request = True
+            pixels, self._may_request = self._shared.pixels(reply["slot"], layout), True
             if not self._is_live:
                 self.request()
-        camera_shape = scaled_from and Shape(*scaled_from)
-        return Picture(pixels, reply["number"], reply["captured"], camera_shape, self.interval_s, self.request)
+        camera_shape = Shape(*layout.camera_shape) if layout.camera_shape else None
+        return Picture(pixels, reply["number"], reply["captured"], camera_shape, layout.interval_s, self.request)
 
     def request(self) -> None:
         with self._requesting:

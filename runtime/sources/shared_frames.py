@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 import weakref
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -14,6 +14,17 @@ from fruitjet.core.pixels import Colorimetry, Pixels
 
 _SLOTS = 12  # a slot takes memory only once it has been used, and the lowest free one is always chosen
 _COPIED_SLOT = 0  # never lent, so a program may keep any number of frames
+
+
+class Layout(NamedTuple):
+    """What the capture process says about its pictures."""
+
+    shape: Tuple[int, int, int]  # height, width, and the bytes of a pixel in the first plane
+    strides: List[int]  # of each plane, in bytes
+    sizes: List[int]
+    colorimetry: Optional[Tuple[float, float, bool]] = None  # NV12 only
+    camera_shape: Optional[Tuple[int, int]] = None  # where the pipeline may have scaled it
+    interval_s: float = 0  # between frames, as the stream states it
 
 
 class SharedFrames:
@@ -27,15 +38,14 @@ class SharedFrames:
     def free_slot(self) -> int:
         return next((slot for slot, borrower in self._borrowers.items() if borrower() is None), _COPIED_SLOT)
 
-    def pixels(self, reply: Dict[str, Any]) -> Pixels:
-        """The picture that a reply of the capture process describes."""
-        (height, width, step), strides, sizes = reply["shape"], reply["strides"], reply["sizes"]
-        data = self._borrow(reply["slot"], sum(sizes))
-        if step > 1:
+    def pixels(self, slot: int, layout: Layout) -> Pixels:
+        (height, width, step), strides, sizes = layout.shape, layout.strides, layout.sizes
+        data = self._borrow(slot, sum(sizes))
+        if layout.colorimetry is None:
             return Pixels((np.ndarray((height, width, step), np.uint8, data, 0, (strides[0], step, 1)),))
         luma = np.ndarray((height, width), np.uint8, data, 0, (strides[0], 1))
         chroma = np.ndarray(((height + 1) // 2, (width + 1) // 2, 2), np.uint8, data, sizes[0], (strides[1], 2, 1))
-        return Pixels((luma, chroma), Colorimetry(*reply["colorimetry"]))
+        return Pixels((luma, chroma), Colorimetry(*layout.colorimetry))
 
     def close(self) -> None:
         """Frames that are still in use keep their memory."""
