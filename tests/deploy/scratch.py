@@ -6,12 +6,13 @@ import shutil
 import socket
 import subprocess
 import threading
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-from tests.support.cameras import wait_for
+from tests.support import cameras
 
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parents[1]
@@ -38,6 +39,11 @@ def run(*command, expect=0, **options):
     print(done.stdout)  # shown if the test fails
     assert done.returncode == expect
     return done.stdout
+
+
+def wait_for(condition, seconds=120):
+    """It asks seldom, because each question to a board starts several programs."""
+    return cameras.wait_for(lambda: condition() or time.sleep(0.3), seconds)
 
 
 def make_key(path):
@@ -84,12 +90,11 @@ class ScratchNano:
 
     def cut_power(self):
         """Nothing gets to clean up, /run is emptied, and the service starts as it would at boot."""
-        for end in (psutil.Process.suspend, psutil.Process.kill):
-            for process in self.processes():
+        while self.processes():
+            for process in sorted(self.processes(), key=psutil.Process.create_time):  # a guard goes before its job
                 with suppress(psutil.NoSuchProcess):
-                    end(process)
-        wait_for(lambda: not self.processes())
-        self.run("rm -r /run/{systemd,fruitjet,service.pid,loaded.conf}; systemctl start fruitjet.service", user="root")
+                    process.kill()
+        self.run("rm -rf /run/{systemd,fruitjet,service.pid,*.conf}; systemctl start fruitjet.service", user="root")
 
     def copy_installation(self, other):
         """Far quicker than installing again."""

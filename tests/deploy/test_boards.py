@@ -22,9 +22,8 @@ from fruitjet.core.letterbox import Shape
 from fruitjet.core.progress import no_progress
 from fruitjet.workflows.boards.measuring import frame_rates_on
 from fruitjet.workflows.boards.ssh import Board
-from tests.deploy.scratch import BOARD_WHEELS, CHECKOUT, INSTALLED_FILES, PASSWORD, make_key, run
+from tests.deploy.scratch import BOARD_WHEELS, CHECKOUT, INSTALLED_FILES, PASSWORD, make_key, run, wait_for
 from tests.support.blobs import picture, write_blob_model
-from tests.support.cameras import wait_for
 from tests.support.commands import FRUITJET, fruitjet
 
 pytestmark = pytest.mark.xdist_group("boards")
@@ -96,7 +95,7 @@ def serving(nano):
 
 def wait_until_serving(nano, model_hash):
     nano.run("sudo mkdir -p /var/lib/fruitjet-deploy; sudo flock /var/lib/fruitjet-deploy/lock true")
-    wait_for(lambda: serving(nano) == model_hash and "status" in nano.get("/ready"), 120)
+    wait_for(lambda: serving(nano) == model_hash and "status" in nano.get("/ready"))
 
 
 @contextmanager
@@ -216,7 +215,7 @@ def test_status_needs_no_password_and_outlasts_a_dead_board(workstation, nano, c
 
     with socket.create_server(("127.0.0.1", 0)) as silent:
         workstation.add_host("dead", silent.getsockname()[1])
-        live, dead = wait_for(statuses, 120)
+        live, dead = wait_for(statuses)
     stats = nano.get("/api/stats")
     assert [live[key] for key in ("ready", "problem", "model_hash", "version", "backend", "count")] == [
         *(True, None, stats["model_hash"], stats["version"], "tensorrt"),
@@ -281,7 +280,7 @@ def kill_the_agent(nano):
         ("Building", lambda nano, process: nano.ssh.cut()),
         ("Building", lambda nano, process: nano.cut_power()),
         ("Starting the service", lambda nano, process: process.send_signal(signal.SIGINT)),
-        ("Starting the service", lambda nano, process: kill_the_agent(nano)),
+        ("Building", lambda nano, process: kill_the_agent(nano)),
     ],
     ids=["cut while stopping", "cut while building", "power cut", "Ctrl-C", "job killed"],
 )

@@ -6,7 +6,7 @@ import subprocess
 import time
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Dict, Iterator, Optional
+from typing import Any, Callable, Dict, Iterator, Optional
 
 from fruitjet.core.errors import FruitjetError
 from fruitjet.core.progress import Progress
@@ -66,6 +66,7 @@ def trial(program: Path, config: Path, progress: Progress) -> Iterator[None]:
     runs on, and the block must have made the same change for good.
     """
     stop(progress)
+    progress("Starting the service", 0, 0)
     _TRIAL.parent.mkdir(parents=True, exist_ok=True)
     _TRIAL.write_text(f"[Service]\nExecStart=\nExecStart={program} serve --config {config}\n", encoding="utf-8")
     systemctl("daemon-reload")
@@ -77,20 +78,27 @@ def trial(program: Path, config: Path, progress: Progress) -> Iterator[None]:
 
 def _start(progress: Progress) -> None:
     """The service builds and checks its own engine, because only it knows the shape that suits its cameras."""
-    began, deadline = time.time(), time.monotonic() + _LOAD_S
-    starting = subprocess.Popen(["systemctl", "start", UNIT], stderr=subprocess.DEVNULL)
-    stage = "Starting the service"
-    while starting.poll() is None:
+    began = time.time()
+    with subprocess.Popen(["systemctl", "start", UNIT], stderr=subprocess.DEVNULL) as starting:
+        try:
+            _follow_loading(starting.poll, progress)
+        finally:
+            starting.kill()  # or its request could arrive after guard.sh has stopped the service
+    if starting.returncode:
+        raise FruitjetError(f"The service did not start. Its log ends:\n{_log_since(began)}")
+
+
+def _follow_loading(start_status: Callable[[], Optional[int]], progress: Progress) -> None:
+    deadline, stage = time.monotonic() + _LOAD_S, "Starting the service"
+    while start_status() is None:
         stats = ask("/api/stats")
-        if stats.get("model_error"):
+        if stats.get("model_error"):  # the service itself would try again for ever
             raise FruitjetError(stats["model_error"])
         if time.monotonic() > deadline:
             raise FruitjetError(f"The model did not load within {_LOAD_S // 3600} hours. {stage}")
         stage = stats.get("problem") or stage
         progress(stage, 0, 0)
         time.sleep(_POLL_S)
-    if starting.returncode:
-        raise FruitjetError(f"The service did not start. Its log ends:\n{_log_since(began)}")
 
 
 def _log_since(moment: float) -> str:
