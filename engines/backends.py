@@ -10,7 +10,7 @@ from fruitjet.core.errors import EngineError
 from fruitjet.engines.base import Engine, EngineRequest
 from fruitjet.engines.tensorrt.installation import has_tensorrt, require_tensorrt
 
-BACKENDS = ("tensorrt", "cuda", "cpu")
+BACKENDS = ("tensorrt", "cuda", "cpu", "openvino")
 
 # The second shows even in a container that was not given the GPU.
 _JETSON_SIGNS = ("/etc/nv_tegra_release", "/sys/module/nvgpu")
@@ -41,7 +41,7 @@ def is_jetson() -> bool:
 
 
 def may_use_gpu(backend: str) -> bool:
-    """Whether `open_engine` will try a GPU, whose engine is tied to one input shape."""
+    """Whether `open_engine` will try an engine that is tied to one input shape, as those on a GPU are."""
     return (next(_worth_trying()) if backend == "auto" else backend) != "cpu"
 
 
@@ -82,6 +82,10 @@ def _open(request: EngineRequest, backend: str) -> Engine:
         from fruitjet.engines.tensorrt.engine import TensorRTEngine
 
         return TensorRTEngine(request)
+    if backend == "openvino":
+        from fruitjet.engines.openvino import OpenVinoEngine
+
+        return OpenVinoEngine(request)
     if backend == "cuda":
         _require_cuda_provider()
     from fruitjet.engines.onnx_runtime import OnnxRuntimeEngine

@@ -64,7 +64,7 @@ class EngineRequest:
 
 @dataclass(frozen=True)
 class EngineInfo:
-    backend: str  # "tensorrt", "cuda" or "cpu"
+    backend: str  # "tensorrt", "cuda", "cpu" or "openvino"
     device: str
     precision: str
     shape: Optional[Shape]  # None where the input follows each picture's aspect ratio
@@ -73,7 +73,7 @@ class EngineInfo:
 
     @property
     def on_gpu(self) -> bool:
-        return self.backend != "cpu"
+        return self.backend in ("tensorrt", "cuda")
 
     @property
     def processor(self) -> str:

@@ -16,7 +16,8 @@ from fruitjet.engines.int8.weights import is_plain_halving, over_blocks, round_w
 
 ACTIVATIONS = ("Sigmoid", "Mul", "LeakyRelu")
 ARITHMETIC = (*ACTIVATIONS, "Add")
-COPYING = ("Concat", "Split", "Slice", "MaxPool", "Resize")  # these work on bytes where both sides share a range
+# These work on bytes where both sides share a range.
+COPYING = ("Concat", "Split", "Slice", "MaxPool", "Resize", "Relu")
 
 _CONTRIB = "com.microsoft"
 _TO_LAST, _TO_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
@@ -38,14 +39,14 @@ def maps_read(node: onnx.NodeProto) -> Sequence[str]:
     return node.input if node.op_type in ("Add", "Mul", "Concat") else node.input[:1]
 
 
-class _Grid(NamedTuple):
+class Grid(NamedTuple):
     """A byte b stands for (b - zero) * scale."""
 
     scale: float
     zero: int
 
     @classmethod
-    def covering(cls, low: float, high: float) -> "_Grid":
+    def covering(cls, low: float, high: float) -> "Grid":
         scale = (high - low) / 255
         return cls(scale, round(-low / scale))
 
@@ -55,7 +56,7 @@ class _IntegerWriter(GraphWriter):
 
     def __init__(self, graph: onnx.GraphProto, plan: Plan) -> None:
         super().__init__(graph)
-        self._grids = {name: _Grid.covering(*bounds.tolist()) for name, bounds in plan.ranges.items()}
+        self._grids = {name: Grid.covering(*bounds.tolist()) for name, bounds in plan.ranges.items()}
         self._layers = plan.layers
         self._computed_in_bytes: Set[str] = set()
         self._rounded: Dict[str, str] = {}  # the bytes of tensors that are computed in float
@@ -92,6 +93,10 @@ class _IntegerWriter(GraphWriter):
         if node.op_type == "MaxPool":
             attributes.pop("storage_order", None)
             self.node("NhwcMaxPool", inputs, outputs, domain=_CONTRIB, **attributes)
+        elif node.op_type == "Relu" and self._grids[node.output[0]].zero == 0:  # rounding has already clipped it
+            self.node("Identity", inputs, outputs)
+        elif node.op_type == "Relu":
+            self.node("Clip", [*inputs, self._grid(node.output[0])[1]], outputs)
         elif node.op_type in ("Concat", "Split"):
             self.node(node.op_type, inputs, outputs, **{**attributes, "axis": _TO_FIRST[attributes.get("axis", 0)]})
         elif node.op_type == "Slice" and len(inputs) > 3 and inputs[3] in self.constants:

@@ -33,6 +33,7 @@ class Errors(NamedTuple):
 TOLERANCES = {
     "fp32": Errors(mean_box=0.02, worst_box=0.02, total_score=0.01, worst_score=0.01),
     "fp16": Errors(mean_box=1.0, worst_box=0.5, total_score=0.15, worst_score=0.1),
+    "bf16": Errors(mean_box=2.0, worst_box=1.0, total_score=0.3, worst_score=0.25),
     "int8": Errors(mean_box=5.0, worst_box=3.0, total_score=0.6, worst_score=0.6),
 }
 

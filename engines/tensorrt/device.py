@@ -7,7 +7,7 @@ from typing import Any, Iterator, List, NamedTuple
 import pycuda.driver as cuda
 
 from fruitjet.core.errors import EngineError
-from fruitjet.engines.tensorrt.library import LOGGER, MEMORY_ADVICE, OutOfMemoryError, start  # noqa: F401
+from fruitjet.engines.tensorrt.library import MEMORY_ADVICE, OutOfMemoryError
 
 # Never freed: PyCUDA would call cuCtxDetach, which is not allowed on a primary context, while others may be using it.
 _CONTEXTS: List[Any] = []

@@ -15,7 +15,8 @@ from fruitjet.core.images import read_image
 from fruitjet.core.letterbox import Letterbox, Shape, shape_of, to_tensor
 from fruitjet.core.nms import select
 from fruitjet.core.progress import Progress, no_progress
-from fruitjet.engines.onnx_runtime import open_session, usable_cores
+from fruitjet.engines.lanes import usable_cores
+from fruitjet.engines.onnx_runtime import open_session
 from fruitjet.evaluation.metrics import SCORING_THRESHOLDS
 from fruitjet.runtime.seams import merge_tiles
 from fruitjet.runtime.tiling import windows

@@ -16,6 +16,7 @@ from hypothesis.strategies import floats
 from fruitjet.core.letterbox import Shape
 from fruitjet.engines.int8.cpu_form import cpu_form
 from fruitjet.engines.int8.model import read_plan, with_plan, without_quantization
+from fruitjet.engines.int8.openvino_form import openvino_form
 from fruitjet.engines.int8.weights import round_weights
 from fruitjet.export.int8.calibration import calibrate
 from fruitjet.export.int8.tensorrt_form import tensorrt_form
@@ -61,6 +62,25 @@ def test_maps_stay_in_bytes_from_the_picture_to_the_last_convolution(photos):
     assert counts["MaxPool"] == counts["Resize"] == counts["Add"] == 0
 
 
+def test_a_relu_network_stays_in_bytes_and_its_relus_cost_nothing(photos):
+    net = Network()
+    first = net.node("Relu", [net.conv("images", 3, 8)])
+    second = net.node("Relu", [net.conv(first, 8, 8)])
+    model = net.finish(net.node("Concat", [second, net.conv(first, 8, 8)], axis=1), 16)
+    form = cpu_form(int8_file(model, photos))
+    counts = operators(form)
+    assert (counts["QuantizeLinear"], counts["DequantizeLinear"], counts["Relu"]) == (1, 1, 0)
+    assert counts["Clip"] == 1  # for the one that shares its range with negative values
+    assert relative_error(model, form, photos) < 0.05
+
+
+def test_openvinos_form_rounds_the_same_layers_and_is_close_to_float(photos):
+    form = openvino_form(int8_file(yolo_like(), photos))
+    onnx.checker.check_model(form)
+    assert sum(tensor.data_type == onnx.TensorProto.INT8 for tensor in form.graph.initializer) == 5
+    assert 0 < relative_error(yolo_like(), form, photos) < 0.06
+
+
 def test_settings_in_constant_nodes_serve_as_well_as_initializers(photos):
     model = yolo_like()
     (resize,) = (node for node in model.graph.node if node.op_type == "Resize")
@@ -72,7 +92,7 @@ def test_settings_in_constant_nodes_serve_as_well_as_initializers(photos):
 
 @pytest.mark.parametrize("shape", [Shape(64, 64), Shape(32, 96), Shape(96, 32)])
 def test_the_cpu_form_is_close_to_float_at_any_shape(photos, shape):
-    model, reshaped = yolo_like(), Photos(photos.paths, lambda frame: shape)
+    model, reshaped = yolo_like(), Photos(photos.pictures, lambda frame: shape)
     assert 0 < relative_error(model, cpu_form(int8_file(model, reshaped)), reshaped) < 0.06
 
 

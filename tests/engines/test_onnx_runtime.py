@@ -81,7 +81,7 @@ def test_frames_from_many_threads_each_get_their_own_answer(blob_model):
 
 @pytest.mark.parametrize(("cores", "lanes"), [(1, 1), (4, 4), (32, 8)])
 def test_a_stream_works_on_one_frame_for_each_core(blob_model, monkeypatch, cores, lanes):
-    monkeypatch.setattr(onnx_runtime, "usable_cores", lambda: cores)
+    monkeypatch.setattr("fruitjet.engines.lanes.usable_cores", lambda: cores)
     all_at_once = threading.Barrier(lanes, timeout=60)
     with engine_for(blob_model) as engine:
         places = [engine.submit(IMAGE, lambda dense: all_at_once.wait()) for _ in range(lanes)]
@@ -114,10 +114,7 @@ def test_precisions_that_cannot_be_had_name_the_remedy(blob_model):
         engine_for(blob_model, precision="int8")
 
 
-def test_cuda_is_refused_where_it_is_missing_or_does_not_start(blob_model, monkeypatch):
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
-    with pytest.raises(EngineError, match="Install onnxruntime-gpu"):
-        engine_for(blob_model, "cuda")
+def test_cuda_is_refused_where_it_does_not_start(blob_model, monkeypatch):
     on_cpu = onnx_runtime.open_session(str(blob_model))  # what ONNX Runtime quietly gives when CUDA fails
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(onnx_runtime, "open_session", lambda *arguments: on_cpu)

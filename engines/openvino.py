@@ -1,0 +1,96 @@
+"""The OpenVINO back end, for x86 processors. It runs in BF16 where the processor has that."""
+
+import sys
+import threading
+from typing import Any, List, Sequence, Tuple
+
+import numpy as np
+
+from fruitjet.core.card import INPUT, OUTPUTS
+from fruitjet.core.errors import EngineError
+from fruitjet.core.letterbox import Shape, to_tensor
+from fruitjet.engines.base import EngineInfo, EngineRequest
+from fruitjet.engines.lanes import LaneEngine, Session, usable_cores
+from fruitjet.engines.onnx_runtime import int8_file_as, open_session
+from fruitjet.engines.tensorrt.check import MismatchError, check, pictures_to_check
+
+
+def _import_openvino() -> Any:
+    """Without its model converter, which sends a usage report as soon as it is imported."""
+    converter = "openvino.tools.ovc"
+    sys.modules.setdefault(converter, None)  # type: ignore[arg-type]
+    try:
+        import openvino
+    except ImportError as error:
+        raise EngineError(f"OpenVINO does not import ({error}). Install it: pip install '.[openvino]'") from error
+    finally:
+        if sys.modules[converter] is None:
+            del sys.modules[converter]
+    return openvino
+
+
+class OpenVinoEngine(LaneEngine):
+    """Runs at the fastest precision whose outputs agree with ONNX Runtime's, checked at every start.
+
+    It is compiled for one input shape where the frames' sizes are known, which is faster.
+    """
+
+    def __init__(self, request: EngineRequest) -> None:
+        openvino = _import_openvino()
+        self._core = openvino.Core()
+        self._has_bf16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        shape = request.single_shape() if request.frames else request.forced_shape
+        device = f"OpenVINO {openvino.__version__.partition('-')[0]}"
+        failures: List[str] = []
+        for precision in self._precisions(request):
+            fallbacks = tuple(f"Running in {precision.upper()}, not {failure}" for failure in failures)
+            self.info = EngineInfo("openvino", device, precision, shape, fallbacks=fallbacks)
+            form = "openvino" if precision == "int8" else "fp32"
+            self._graph = int8_file_as(form, request.model) if request.card.precision == "int8" else str(request.model)
+            super().__init__(request)
+            try:
+                self._check(request)
+                return
+            except MismatchError as error:
+                self.close()
+                failures.append(f"{precision.upper()}: {error}")
+        raise EngineError(f"OpenVINO does not compute this model correctly. {' '.join(failures)} Use --backend cpu.")
+
+    def _precisions(self, request: EngineRequest) -> Tuple[str, ...]:
+        usable = ("int8",) * (request.card.precision == "int8") + ("bf16",) * self._has_bf16 + ("fp32",)
+        wanted = request.precision or usable[0]
+        if wanted not in usable:
+            raise EngineError(f"OpenVINO has no {wanted.upper()} here. Leave --precision out, or give {usable[-1]}.")
+        return usable[usable.index(wanted) :]
+
+    def _open_session(self, threads: int) -> Session:
+        settings = {
+            "NUM_STREAMS": usable_cores() // threads,
+            "INFERENCE_NUM_THREADS": usable_cores(),
+            "INFERENCE_PRECISION_HINT": "bf16" if self._has_bf16 and self.info.precision != "fp32" else "f32",
+            "ENABLE_CPU_PINNING": False,  # the decoder shares these cores
+        }
+        try:
+            model = self._core.read_model(self._graph)
+            if self.info.shape:
+                model.reshape([1, 3, *self.info.shape])
+            compiled = self._core.compile_model(model, "CPU", settings)
+        except RuntimeError as error:
+            raise EngineError(f"OpenVINO cannot load the model: {' '.join(str(error).split())}") from error
+        lane = threading.local()
+
+        def run(tensor: np.ndarray) -> Sequence[np.ndarray]:
+            if not hasattr(lane, "request"):
+                lane.request = compiled.create_infer_request()
+            outputs = lane.request.infer([tensor], share_inputs=True, share_outputs=True)
+            return [outputs[name] for name in OUTPUTS]
+
+        return run
+
+    def _check(self, request: EngineRequest) -> None:
+        shape = self.info.shape or request.shape_for(Shape(9, 16))
+        tensors = [to_tensor(picture, shape) for picture in pictures_to_check(shape, request.sample)]
+        session, reference = self._session(self._lane_threads), open_session(self._graph, usable_cores())
+        actual = ((boxes[0], scores[0]) for boxes, scores in map(session, tensors))
+        expected = ((boxes[0], scores[0]) for boxes, scores in (reference.run(OUTPUTS, {INPUT: x}) for x in tensors))
+        check(actual, expected, self.info.precision)
