@@ -17,7 +17,7 @@ from fruitjet.cli.train import checkpoint_output, run_training, train_options
 @checkpoint_output
 @click.option("--method", type=DISTILLATION_METHOD, default="cross-task")
 @click.option("--temperature", default=20.0, help="Softens the scores that response distillation compares.")
-@click.option("--weight", default=1.0, help="Of the teacher's lesson, where the labels have 1.")
+@click.option("--weight", default=1.0, help="The weight of the distillation loss. The labels' loss has 1.")
 @train_options
 @needs_extra("train")
 def command(
@@ -30,9 +30,16 @@ def command(
     weight: float,
     **options: Any,
 ) -> None:
-    """Train STUDENT on DATA and on the answers of TEACHER, a checkpoint. STUDENT is a checkpoint or a name."""
-    from fruitjet.networks.checkpoint import load_checkpoint
+    """Train a student on labelled photos and on a teacher's predictions.
+
+    TEACHER is a checkpoint or an ONNX file. STUDENT is anything that train takes.
+
+    \b
+    Example: fruitjet distill pruned.safetensors best.pt photos/ -o small.safetensors
+    """
+    from fruitjet.export.trainable_torch import load_trainable
     from fruitjet.training.distillation import Distillation
 
     refuse_overwriting(output, teacher)
-    run_training(student, data, output, Distillation(load_checkpoint(teacher), method, temperature, weight), **options)
+    distillation = Distillation(load_trainable(teacher, options["code"]), method, temperature, weight)
+    run_training(student, data, output, distillation, **options)

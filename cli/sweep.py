@@ -28,11 +28,11 @@ def _list_option(name: str, kind: click.ParamType, text: str) -> Callable[[Any],
 @click.option(
     "--modules", multiple=True, metavar="CHANGES", help="Such as neck=pan,head=plain. Repeat it for each run."
 )
-@_list_option("--method", PRUNING_METHOD, f"Of pruning: {', '.join(PRUNING_METHOD.choices)}.")
+@_list_option("--method", PRUNING_METHOD, f"Pruning methods: {', '.join(PRUNING_METHOD.choices)}.")
 @_list_option("--ratio", click.FLOAT, "FLOPs before pruning, divided by FLOPs after.")
-@_list_option("--distill", DISTILLATION_METHOD, f"Methods: {', '.join(DISTILLATION_METHOD.choices)}.")
+@_list_option("--distill", DISTILLATION_METHOD, f"Distillation methods: {', '.join(DISTILLATION_METHOD.choices)}.")
 @click.option("--teacher", multiple=True, metavar="NETWORK", help="A checkpoint or a name. Repeat it for each run.")
-@_list_option("--temperature", click.FLOAT, "Of response distillation.")
+@_list_option("--temperature", click.FLOAT, "Temperatures of response distillation.")
 @click.option(
     "--until",
     type=choice("improved", "pruned", "fine-tuned", "distilled"),
@@ -43,6 +43,9 @@ def command(start: str, data: Path, folder: Path, until: Optional[str], **change
     """Repeat a recipe for every combination of modules, methods, ratios, teachers and temperatures.
 
     START is melon, passion-fruit, pineapple or a trained checkpoint. Stages that the folder holds are not made again.
+
+    \b
+    Example: fruitjet sweep best.pt photos/ -o runs/methods --method lamp,taylor --ratio 1.5,2
     """
     from fruitjet.workflows.recipes.papers_torch import recipe_for
     from fruitjet.workflows.recipes.running_torch import run_sweep

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Optional
 
 import click
 
-from fruitjet.cli.options import AUGMENTATION, OPTIMIZER, PATH, needs_extra, output_option, together
+from fruitjet.cli.export import code_option
+from fruitjet.cli.options import AUGMENTATION, OPTIMIZER, PATH, needs_extra, output_option, tile_option, together
 from fruitjet.cli.output import refuse_overwriting, show_progress
 
 if TYPE_CHECKING:
@@ -17,23 +18,27 @@ _POOR_MAP50 = 0.3
 log = logging.getLogger(__name__)
 
 checkpoint_output = output_option(".safetensors", text="The checkpoint to write, such as best.safetensors.")
-# But for --anchor-free, their names are TrainOptions' fields.
+# But for --anchor-free and --code, their names are TrainOptions' fields.
 train_options = together(
     click.option("--epochs", default=100, help="Passes over the training photos."),
     click.option("--size", type=int, help="The photos' long side.  [default: the checkpoint's, else 640]"),
+    tile_option,
+    code_option,
     click.option("--batch", default=16, help="Photos in one step, over all processes."),
     click.option("--optimizer", type=OPTIMIZER, default="adamw"),
-    click.option("--learning-rate", type=float, help="At its peak.  [default: 0.002 for adamw, 0.01 for sgd]"),
+    click.option(
+        "--learning-rate", type=float, help="The peak learning rate.  [default: 0.002 for adamw, 0.01 for sgd]"
+    ),
     click.option(
         "--augment",
         type=AUGMENTATION,
         default="standard",
-        help="standard: mosaic, mirror, zoom, colour. papers: also upside down, turns, warps and noise.",
+        help="standard: mosaic, flip, scale and colour. papers: also vertical flip, rotation, shear and noise.",
     ),
     click.option("--validations", default=10, help="Score this many epochs and keep the best. 1 keeps the last."),
     click.option("--anchor-free", is_flag=True, help="Give a YOLOv5 or v7 network an untrained head like YOLOv8's."),
-    click.option("--seed", default=0, help="For starting weights, order and augmentation."),
-    click.option("--origin", default="", help="For the model's card: how it was made, credits and licence."),
+    click.option("--seed", default=0, help="Seeds the starting weights, the order and the augmentation."),
+    click.option("--origin", default="", help="Text for the model card: how it was made, credits and licence."),
 )
 
 
@@ -44,9 +49,13 @@ train_options = together(
 @train_options
 @needs_extra("train")
 def command(network: str, data: Path, output: Path, **options: Any) -> None:
-    """Train NETWORK on DATA. It is a checkpoint, or a name such as melon or yolov8:width=0.25.
+    """Train a detector on labelled photos.
 
-    After a kill, the same command goes on from the last whole epoch.
+    NETWORK is a checkpoint, an ONNX file, strawberry for the bundled model, or a name such as melon or
+    yolov8:width=0.25. After a kill, the same command resumes from the last whole epoch.
+
+    \b
+    Example: fruitjet train strawberry photos/ -o mine.safetensors
     """
     run_training(network, data, output, **options)
 
@@ -60,14 +69,11 @@ def run_training(
     from fruitjet.training.curves import curves_path
     from fruitjet.training.loop import TrainOptions, train
     from fruitjet.training.preparation import anchor_free, starting_point
-    from fruitjet.workflows.model_kinds import names_a_file, require_checkpoint
 
-    if not is_spec(network) and names_a_file(network):
-        require_checkpoint(Path(network))
     refuse_overwriting(output, Path(network))
-    needs_new_head = options.pop("anchor_free")
+    needs_new_head, code = options.pop("anchor_free"), options.pop("code")
     settings = TrainOptions(**options)
-    start = starting_point(network, data, settings.seed)
+    start = starting_point(network, data, settings.seed, code)
     if needs_new_head:
         start = anchor_free(start, settings.seed)
     with show_progress() as progress:
@@ -81,5 +87,7 @@ def run_training(
             log.warning(
                 "At that score the model misses or mistakes most objects. Try more --epochs, a larger --size or more "
                 "photos%s.",
-                ", or start from a trained YOLO checkpoint, which needs far fewer" if is_spec(network) else "",
+                ", or start from strawberry or a trained YOLO checkpoint, which need far fewer"
+                if is_spec(network)
+                else "",
             )

@@ -1,6 +1,6 @@
 """Makes a varied training picture from photos.
 
-The picture is a square, cut into one tile or four. Each tile is warped straight from its own photo, so no larger
+The picture is a square, cut into one patch or four. Each patch is warped straight from its own photo, so no larger
 canvas is drawn and thrown away, and few pixels are padding.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from fruitjet.core.letterbox import PADDING
 
-_LEAST_SHARE = 0.2  # of a box that must stay in its tile for the label to stay
+_LEAST_SHARE = 0.2  # of a box that must stay in its picture for the label to stay
 _LEAST_PIXELS = 2
 
 
@@ -56,15 +56,15 @@ def make_picture(photos: Sequence[Labelled], side: int, amounts: Augmentation, r
     picture = np.empty((side, side, 3), np.uint8)
     boxes, class_ids = [], []
     for photo, ((left, right), (top, bottom)) in zip(photos, product(columns, rows), strict=True):
-        tile = _cut_tile(photo, np.array([right - left, bottom - top]), amounts, rng)
-        picture[top:bottom, left:right] = _recolour(tile.image, amounts, rng)
-        boxes.append(tile.boxes + np.array([left, top] * 2))
-        class_ids.append(tile.class_ids)
+        patch = _cut_patch(photo, np.array([right - left, bottom - top]), amounts, rng)
+        picture[top:bottom, left:right] = _recolour(patch.image, amounts, rng)
+        boxes.append(patch.boxes + np.array([left, top] * 2))
+        class_ids.append(patch.class_ids)
     return Labelled(picture, np.concatenate(boxes), np.concatenate(class_ids))
 
 
-def _cut_tile(photo: Labelled, size: np.ndarray, amounts: Augmentation, rng: np.random.Generator) -> Labelled:
-    """`size` is width and height. The tile lies within the photo, or the photo within the tile."""
+def _cut_patch(photo: Labelled, size: np.ndarray, amounts: Augmentation, rng: np.random.Generator) -> Labelled:
+    """`size` is width and height. The patch lies within the photo, or the photo within the patch."""
     linear = _linear_map(amounts, rng)
     photo_size = np.array(photo.image.shape[1::-1])
     slack = np.abs(np.hypot(*linear.T) * photo_size - size)
@@ -76,10 +76,16 @@ def _cut_tile(photo: Labelled, size: np.ndarray, amounts: Augmentation, rng: np.
     # Fruit is round: the box around its turned ellipse fits it, where the box around its turned corners is too large.
     centres = (photo.boxes[:, :2] + photo.boxes[:, 2:]) / 2 @ linear.T + shift
     radii = np.sqrt(((photo.boxes[:, 2:] - photo.boxes[:, :2]) / 2) ** 2 @ linear.T**2)
-    low, high = np.clip(centres - radii, 0, size), np.clip(centres + radii, 0, size)
-    whole_area = np.minimum(2 * radii, size).prod(axis=1)  # an object that fills the tile is not a scrap
-    kept = ((high - low).prod(axis=1) >= _LEAST_SHARE * whole_area) & ((high - low).min(axis=1) >= _LEAST_PIXELS)
-    return Labelled(image, np.hstack([low, high])[kept], photo.class_ids[kept])
+    boxes, kept = clip_boxes(np.hstack([centres - radii, centres + radii]), size)
+    return Labelled(image, boxes[kept], photo.class_ids[kept])
+
+
+def clip_boxes(boxes: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes within a picture of this width and height, and which of them show enough to learn from."""
+    clipped = np.clip(boxes, 0, np.tile(size, 2))
+    sides = clipped[:, 2:] - clipped[:, :2]
+    whole_area = np.minimum(boxes[:, 2:] - boxes[:, :2], size).prod(axis=1)  # one that fills the picture is no scrap
+    return clipped, (sides.prod(axis=1) >= _LEAST_SHARE * whole_area) & (sides.min(axis=1) >= _LEAST_PIXELS)
 
 
 def _linear_map(amounts: Augmentation, rng: np.random.Generator) -> np.ndarray:

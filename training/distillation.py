@@ -1,4 +1,4 @@
-"""A teacher's lesson: further loss terms that pull a student's answers towards its own."""
+"""Distillation: further loss terms that pull a student's predictions towards a teacher's."""
 
 import copy
 import math
@@ -24,7 +24,7 @@ class Distillation:
     teacher: Checkpoint
     method: str = "cross-task"
     temperature: float = 20.0  # for "response" only
-    weight: float = 1.0  # of the lesson, where the detection loss has 1
+    weight: float = 1.0  # of those terms, where the detection loss has 1
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -49,7 +49,7 @@ class Teacher:
     def answer(self, images: Tensor) -> Outputs:
         return self._tapped(images)
 
-    def add_lesson(self, loss: Loss, student: Outputs, teacher: Outputs) -> Loss:
+    def add_terms(self, loss: Loss, student: Outputs, teacher: Outputs) -> Loss:
         head, method = self._head, self._settings.method
         if isinstance(head, AnchorHead) and method == "response":
             terms = {"response": response_term(head, student.raw, teacher.raw, self._settings.temperature)}

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fruitjet.training.options import LEARNING_RATES, TrainOptions
 
@@ -42,9 +42,12 @@ def pace_statistics(network: nn.Module, step: int) -> None:
 def update_average(average: nn.Module, network: nn.Module, step: int) -> None:
     """An exponential moving average over about the last twentieth of the steps so far, however long the run."""
     share = max(20 / (20 + step), _SLOWEST_AVERAGE)
-    for old, new in zip(average.state_dict().values(), network.state_dict().values(), strict=True):
-        if old.is_floating_point():
-            old.lerp_(new, share)
+    torch._foreach_lerp_(learned_values(average), learned_values(network), share)  # one launch, not one for each
+
+
+def learned_values(network: nn.Module) -> list[Tensor]:
+    """Weights and BatchNorm statistics."""
+    return [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()]
 
 
 def fastest_precision() -> str:

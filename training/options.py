@@ -27,6 +27,8 @@ class TrainOptions:
     validations: int = 10  # how many epochs are scored. The best of them is kept, so 1 keeps the last
     seed: int = 0
     origin: str = field(default="", repr=False)  # for the card, in place of a summary. No weight depends on it
+    # In photo pixels: 0 uses whole photos, and None takes the checkpoint's tile, or else lets the labels decide.
+    tile: int | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for name, (least, most) in _LIMITS.items():

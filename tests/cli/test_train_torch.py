@@ -114,9 +114,6 @@ def test_a_full_gpu_is_explained_in_every_command_that_trains(data, monkeypatch)
     [
         ("train mellon data -o out.safetensors", "The names are yolov8, melon"),
         ("train data start.safetensors -o out.safetensors", "the network before the data"),
-        ("train strawberry data -o out.safetensors", "is the bundled model"),
-        ("distill strawberry start.safetensors data -o out.safetensors", "is the bundled model"),
-        ("sweep strawberry data -o out --ratio 2", "is the bundled model"),
         ("train melon nowhere -o out.safetensors", "no data set at nowhere"),
         ("train melon data -o out.pt", "must end in .safetensors"),
         ("train melon data -o out.safetensors --batch 1", "--batch must be from 2"),

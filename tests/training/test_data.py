@@ -1,10 +1,12 @@
 import pytest
 import torch
 
-from fruitjet.core.errors import DataError
+from fruitjet.core.errors import DataError, SourceError
+from fruitjet.core.images import read_image
 from fruitjet.training.data import Batches
 from fruitjet.training.options import TrainOptions
 from fruitjet.training.splits import load_splits
+from fruitjet.training.tiles import cut_into_tiles
 from tests.evaluation.saving import photo, save, voc, voc_object
 from tests.training.fruit import write_fruit
 
@@ -42,6 +44,35 @@ def test_processes_share_out_the_batches_that_one_would_see(tmp_path):
     assert len(whole) == 8
     assert whole[1::2].equal(odd)
     assert not whole.equal(later)
+
+
+def test_worker_processes_draw_the_same_batches_and_leave_the_random_state_alone(tmp_path):
+    batches = Batches(load_splits(write_fruit(tmp_path, train=7, val=1)).train, TrainOptions(size=64, batch=4), 32)
+    state = torch.get_rng_state()
+    drawn = list(batches.epochs(range(3, 5), torch.device("cpu"), slice(None), workers=2))
+    assert torch.get_rng_state().equal(state)
+    for theirs, ours in zip(drawn, (*batches.epoch(3), *batches.epoch(4)), strict=True):
+        torch.testing.assert_close(theirs, ours, atol=0, rtol=0)
+
+
+def test_a_photo_that_a_worker_cannot_read_is_named_plainly(tmp_path):
+    train = load_splits(write_fruit(tmp_path, train=2, val=1)).train
+    train.samples[0].image.write_bytes(b"no longer a photo")
+    with pytest.raises(SourceError, match=train.samples[0].image.name) as caught:
+        next(Batches(train, TrainOptions(size=64, batch=2), 32).epochs(range(1), torch.device("cpu"), slice(None), 1))
+    assert "Traceback" not in str(caught.value)
+
+
+def test_tiles_keep_their_pixels_and_the_labels_that_show_in_them(tmp_path):
+    files = {"a.png": photo(64, 160, red=(20, 10, 100, 50)), "a.xml": voc(voc_object("red"), height=64, width=160)}
+    save(tmp_path, {f"{split}/{name}": content for name, content in files.items() for split in ("train", "val")})
+    with cut_into_tiles(load_splits(tmp_path).train, 64, 80) as tiles:
+        assert [sample.shape for sample in tiles.samples] == [(64, 64)] * 3 + [(32, 80)]
+        boxes = [sample.labels.boxes.round().tolist() for sample in tiles.samples]
+        assert boxes == [[[20, 10, 64, 50]], [[0, 10, 52, 50]], [], [[10, 5, 50, 25]]]
+        red = read_image(tiles.samples[1].image)[30, :, 2] > 200
+        assert red.tolist() == [True] * 52 + [False] * 12
+    assert not tiles.samples[0].image.exists()
 
 
 def test_data_with_no_val_split_holds_out_the_same_fifth_wherever_it_lies(tmp_path):

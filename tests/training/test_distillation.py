@@ -35,7 +35,7 @@ def divergence(student, teacher, temperature):
 def lesson(student, teacher, method, **settings):
     images = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
     tutor = Teacher(Distillation(teacher, method, **settings), student.network.head, student.names, images.device)
-    return tutor.add_lesson(Loss({}, 2, 5), Tapped(student.network)(images), tutor.answer(images))
+    return tutor.add_terms(Loss({}, 2, torch.tensor(5)), Tapped(student.network)(images), tutor.answer(images))
 
 
 @pytest.mark.parametrize("temperature", [1, 20])
@@ -48,7 +48,7 @@ def test_response(temperature):
 
 def test_cross_task():
     student, teacher = one_cell([1, 1, 1, 1], [0, -1]), one_cell([2, 0, 1, 1], [2, -1])
-    terms = cross_task_terms(DistanceHead([8], UNUSED, UNUSED), student, teacher, positives=2)
+    terms = cross_task_terms(DistanceHead([8], UNUSED, UNUSED), student, teacher, positives=torch.tensor(2))
     disagreement = sigmoid(2) - 0.5
     giou = 2 / 5 - 1 / 6  # boxes of 2x2 and 3x1 share 2 of 5, within 3x2
     assert float(terms["taught scores"]) == pytest.approx(disagreement * math.log(2) / 2)

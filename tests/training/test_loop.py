@@ -1,6 +1,8 @@
 import copy
 import shutil
 
+import cv2
+import numpy as np
 import pytest
 import torch
 
@@ -10,6 +12,7 @@ from fruitjet.training.distillation import Distillation
 from fruitjet.training.loop import TrainOptions, train
 from fruitjet.training.optimization import learning_rate, make_optimizer, update_average
 from fruitjet.training.state import Epoch, RunState
+from tests.evaluation.saving import save
 from tests.training.fruit import NAMES, TINY, untrained, write_fruit
 
 
@@ -152,3 +155,21 @@ def test_the_average_trails_a_steady_climb_by_a_twentieth():
         network.running_mean.fill_(step)
         update_average(average, network, step)
     assert [average.weight.item(), average.running_mean.item()] == pytest.approx([400, 400], abs=1)
+
+
+def test_small_objects_are_learned_from_tiles_and_the_model_remembers(tmp_path, output, caplog):
+    small = write_fruit(tmp_path / "small", train=1)
+    mosaic = np.tile(cv2.imread(str(small / "train" / "0.png")), (4, 4, 1))
+    rows = np.loadtxt(small / "train" / "0.txt")
+    labels = [[row[0], *(np.add(row[1:], (x, y, 0, 0)) / 4)] for row in rows for x in range(4) for y in range(4)]
+    files = {
+        "0.png": cv2.imencode(".png", mosaic)[1].tobytes(),
+        "0.txt": "\n".join(" ".join(f"{value:g}" for value in row) for row in labels),
+    }
+    data = save(tmp_path / "large", {f"{split}/{name}": x for name, x in files.items() for split in ("train", "val")})
+
+    options = TrainOptions(epochs=8, batch=3, augment="none", learning_rate=0.01, validations=1)
+    trained = train(untrained(TINY), data, output, options)
+    assert "cut into tiles of 64 pixels" in caplog.text
+    assert load_checkpoint(output).tile == 64
+    assert trained.accuracy.map50 > 0.5

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fruitjet.networks.heads import AnchorHead, Level
-from fruitjet.training.losses.base import NO_OBJECT, Loss, Targets
+from fruitjet.training.losses.base import Loss, Objects, Targets, upload
 from fruitjet.training.losses.overlap import complete_iou
 
 BOX_GAIN = 0.05
@@ -23,28 +23,33 @@ class Gains(NamedTuple):
 
 
 class _Matches(NamedTuple):
+    """Every object's three cells with every anchor, so that the length need not be read from a GPU."""
+
     place: tuple[Tensor, ...]  # picture, row, column and anchor
     boxes: Tensor  # in strides, from the cell's corner
     class_ids: Tensor
+    fits: Tensor  # whether the anchor has about the object's shape. Other rows do not count
 
 
 def anchor_based_loss(head: AnchorHead, raw: Sequence[Level], targets: Targets) -> Loss:
-    errors, positives = [], 0
+    objects, errors, positives = targets.objects(), [], []
     for index, level in enumerate(raw):
         box, objectness, classes = by_anchor(level)
         anchors = head.anchors[index] / head.strides[index]
-        place, wanted, class_ids = _match(targets, head.strides[index], anchors, box.shape[1:3])
+        place, wanted, class_ids, fits = _match(objects, head.strides[index], anchors, box.shape[1:3])
         overlap = complete_iou(_decode(box[place], anchors[place[3]]), wanted)
-        quality = _best_at_each_place(overlap.detach(), place, objectness.shape[:4])
+        quality = _best_at_each_place(overlap.detach() * fits, place, objectness.shape[:4])
         one_hot = F.one_hot(class_ids, classes.shape[4]).float()
         level_errors = (
-            _mean(1 - overlap),
+            _mean(1 - overlap, fits),
             F.binary_cross_entropy_with_logits(objectness[..., 0], quality),
-            _mean(F.binary_cross_entropy_with_logits(classes[place], one_hot, reduction="none")),
+            _mean(F.binary_cross_entropy_with_logits(classes[place], one_hot, reduction="none").mean(1), fits),
         )
-        errors.append(torch.stack(level_errors) * box.new_tensor(level_gains(head, raw, index)))
-        positives += len(overlap)
-    return Loss(dict(zip(Gains._fields, torch.stack(errors).sum(0), strict=True)), len(targets.boxes), positives)
+        gains = level_gains(head, raw, index)
+        errors.append(torch.stack([gain * error for gain, error in zip(gains, level_errors, strict=True)]))
+        positives.append(fits.sum())
+    terms = dict(zip(Gains._fields, torch.stack(errors).sum(0), strict=True))
+    return Loss(terms, len(targets.boxes), torch.stack(positives).sum())
 
 
 def by_anchor(level: Level) -> list[Tensor]:
@@ -60,22 +65,21 @@ def level_gains(head: AnchorHead, raw: Sequence[Level], index: int) -> Gains:
     return Gains(BOX_GAIN, _LEVEL_WEIGHTS[index] * pixels / 640**2, 0.5 * class_count / 80 if class_count > 1 else 0)
 
 
-def _match(targets: Targets, stride: int, anchors: Tensor, grid: Sequence[int]) -> _Matches:
-    boxes = targets.boxes / stride
-    ratios = (boxes[..., 2:] - boxes[..., :2])[:, :, None] / anchors
-    fits = torch.maximum(ratios, 1 / ratios).amax(3) < _MAX_SIZE_RATIO
-    picture, label, anchor = (fits & (targets.class_ids != NO_OBJECT)[..., None]).nonzero(as_tuple=True)
-    boxes, class_ids = boxes[picture, label], targets.class_ids[picture, label]
-
+def _match(objects: Objects, stride: int, anchors: Tensor, grid: Sequence[int]) -> _Matches:
+    boxes = objects.boxes / stride
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
     towards_nearer = (centres.frac() - 0.5).sign()
-    steps = towards_nearer[:, None] * boxes.new_tensor([[0, 0], [1, 0], [0, 1]])
+    steps = towards_nearer[:, None] * torch.tensor([[0, 0], [1, 0], [0, 1]])
     cells = (centres.floor()[:, None] + steps).long()
-    usable = ((cells >= 0) & (cells < cells.new_tensor([grid[1], grid[0]]))).all(2)
+    usable = ((cells >= 0) & (cells < torch.tensor([grid[1], grid[0]]))).all(2)
     usable[:, 1:] &= towards_nearer != 0
-    rows, cells = usable.nonzero()[:, 0], cells[usable]
-    place = picture[rows], cells[:, 1], cells[:, 0], anchor[rows]
-    return _Matches(place, boxes[rows] - cells.repeat(1, 2), class_ids[rows])
+    rows, step, anchor = usable[..., None].expand(-1, -1, len(anchors)).nonzero(as_tuple=True)
+    cells = cells[rows, step]
+
+    place = upload(anchors.device, objects.picture[rows], cells[:, 1], cells[:, 0], anchor)
+    wanted, class_ids = upload(anchors.device, boxes[rows] - cells.repeat(1, 2), objects.class_ids[rows])
+    ratios = (wanted[:, 2:] - wanted[:, :2]) / anchors[place[3]]
+    return _Matches(tuple(place), wanted, class_ids, torch.maximum(ratios, 1 / ratios).amax(1) < _MAX_SIZE_RATIO)
 
 
 def _decode(logits: Tensor, anchors: Tensor) -> Tensor:
@@ -92,5 +96,5 @@ def _best_at_each_place(values: Tensor, place: tuple[Tensor, ...], shape: Sequen
     return best.flatten().scatter_reduce(0, flat_place, values, "amax").view(shape)
 
 
-def _mean(errors: Tensor) -> Tensor:
-    return errors.sum() / max(1, errors.numel())
+def _mean(errors: Tensor, counted: Tensor) -> Tensor:
+    return (errors * counted).sum() / counted.sum().clamp(min=1)

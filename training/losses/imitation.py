@@ -37,14 +37,14 @@ def _softened(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
 
 
 def cross_task_terms(
-    head: Head, student: Sequence[Level], teacher: Sequence[Level], positives: int
+    head: Head, student: Sequence[Level], teacher: Sequence[Level], positives: Tensor
 ) -> dict[str, Tensor]:
     """Yang et al., 2023: errors in scores and boxes, counted where the two disagree on the score."""
     (boxes, scores), (wanted_boxes, wanted_scores) = head.decode(student), head.decode(teacher)
     disagreement = (wanted_scores - scores).abs()
     score_error = disagreement * F.binary_cross_entropy(scores.nan_to_num(), wanted_scores, reduction="none")
     box_error = disagreement.detach().amax(2) * (1 - generalised_iou(boxes, wanted_boxes))
-    gain = _loss_scale(head) / max(1, positives)
+    gain = _loss_scale(head) / positives.clamp(min=1)
     return {"taught scores": gain * score_error.sum(), "taught boxes": gain * _CROSS_TASK_BOX_GAIN * box_error.sum()}
 
 

@@ -12,8 +12,9 @@ import torch
 from fruitjet.core.errors import FruitjetError
 from fruitjet.core.files import digest
 from fruitjet.core.progress import Progress
+from fruitjet.export.trainable_torch import load_trainable
 from fruitjet.networks.catalogue import changed, is_spec, read_spec
-from fruitjet.networks.checkpoint import Checkpoint, load_checkpoint
+from fruitjet.networks.checkpoint import Checkpoint
 from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
 from fruitjet.training.distillation import Distillation, Teacher
 from fruitjet.training.loop import train
@@ -43,7 +44,7 @@ class Stage:
         return self.path
 
     def load(self) -> Checkpoint:
-        return load_checkpoint(self.file())
+        return load_trainable(self.file())
 
 
 class Experiment:
