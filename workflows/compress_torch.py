@@ -3,8 +3,8 @@
 import logging
 import math
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,18 +15,24 @@ from fruitjet.core.images import read_image
 from fruitjet.core.progress import Progress, no_progress
 from fruitjet.evaluation.accuracy import Accuracy, evaluate
 from fruitjet.evaluation.datasets import Dataset
+from fruitjet.evaluation.tile_choice import choose_tile
 from fruitjet.export.checkpoint_torch import export_checkpoint
-from fruitjet.networks.checkpoint import load_checkpoint
-from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
+from fruitjet.export.trainable_torch import load_trainable
+from fruitjet.networks.checkpoint import Checkpoint
+from fruitjet.networks.surgery import with_relu
 from fruitjet.runtime import Detector
-from fruitjet.runtime.telemetry.machine import Machine, identify
+from fruitjet.runtime.telemetry.machine import identify
 from fruitjet.training.distillation import Distillation
 from fruitjet.training.loop import TrainOptions, train
 from fruitjet.training.pruning import Pruned, TimePruner
 from fruitjet.training.pruning.photos import own_splits
+from fruitjet.training.tiles import cut_into_tiles
+from fruitjet.workflows.boards.measuring import Timing, frame_rates_on
+from fruitjet.workflows.boards.ssh import Board
 from fruitjet.workflows.frame_rates import compare_frame_rates
 
 _TIMED_PHOTOS = 8
+_TILED_PHOTOS = 32  # their tiles are ample for pruning
 _MARGIN = 1.03  # so that noise cannot take the final measurement below the goal
 
 log = logging.getLogger(__name__)
@@ -43,8 +49,8 @@ class Measured(NamedTuple):
 class Compressed:
     before: Measured
     after: Measured
-    machine: Machine
-    pruned: Pruned  # as it was before distillation
+    timing: Timing
+    pruned: Pruned | None  # as it was before distillation
 
     @property
     def speedup(self) -> float:
@@ -63,78 +69,115 @@ def compress(
     speedup: float,
     options: TrainOptions,
     *,
-    backend: str = "auto",
+    relu: bool = False,
+    code: Path | None = None,
+    backend: str | None = None,
+    board: Board | None = None,
     progress: Progress = no_progress,
 ) -> Compressed:
-    """Writes the model file `output`, and its checkpoint at `checkpoint_path(output)`."""
-    if not 1 < speedup < math.inf:
-        raise FruitjetError(f"The speed-up must be above 1, not {speedup:g}.")
-    original = load_checkpoint(source)
-    splits = own_splits(original, data)
-    with tempfile.TemporaryDirectory() as folder:
-        progress("Exporting the original", 0, 0)
-        baseline = Path(folder, "original.onnx")
-        size = export_checkpoint(source, baseline, size=options.size).size
-        track = _Track(baseline, splits.train, backend)
-        progress("Weighing channels", 0, 0)
-        pruned = _prune_until(speedup, TimePruner(original, data, size), track, progress)
+    """Writes the model file `output`, and its checkpoint at `checkpoint_path(output)`.
 
-        options = replace(options, size=size, validations=1)  # choosing an epoch by its score would flatter that score
-        lesson = Distillation(original)
-        train(pruned.checkpoint, data, checkpoint_path(output), options, distillation=lesson, progress=progress)
+    It times `backend`, on `board` if there is one. The default here is the CPU, whose time follows the network's work
+    as a Nano's does. A large GPU spends most of a small network's time on launching kernels, which pruning leaves.
+    """
+    if not (1 < speedup < math.inf or (relu and speedup == 1)):
+        raise FruitjetError(f"The speed-up must be above 1, not {speedup:g}. With --relu, 1 prunes nothing.")
+    original = load_trainable(source, code)
+    splits = own_splits(original, data)
+    size = original.input_size(options.size)
+    tile, tile_note = choose_tile(splits.train, size, options.tile, original.tile)
+    if tile_note:
+        log.warning(tile_note)
+    original = replace(original, tile=tile)
+    with ExitStack() as stack:
+        photos = _thinned(splits.train, _TILED_PHOTOS) if tile else splits.train
+        photos = stack.enter_context(cut_into_tiles(photos, tile, size, progress))
+        progress("Exporting the original", 0, 0)
+        baseline = Path(stack.enter_context(tempfile.TemporaryDirectory()), "original.onnx")
+        export_checkpoint(original, baseline, size=size)
+        timer = _Timer(baseline, photos, size, backend, board, progress)
+
+        def convert(checkpoint: Checkpoint) -> Checkpoint:
+            return replace(checkpoint, network=with_relu(checkpoint.trainable)) if relu else checkpoint
+
+        pruned = _prune(speedup, TimePruner(original, photos, size), timer, convert, progress) if speedup > 1 else None
+        # Choosing an epoch by its score would flatter that score.
+        options = replace(options, size=size, tile=tile or 0, validations=1)
+        student = convert(pruned.checkpoint if pruned else original)
+        train(student, data, checkpoint_path(output), options, distillation=Distillation(original), progress=progress)
         progress("Exporting", 0, 0)
         export_checkpoint(checkpoint_path(output), output, size=size)
-        with track.opened(output) as detectors:
+        timing = timer.on_target(output)
+        with timer.opened(output) as detectors:
             before, after = (
                 Measured(detector.card, fps, evaluate(detector, splits.val, progress), model.stat().st_size / 1e6)
-                for model, detector, fps in zip(
-                    (baseline, output), detectors, compare_frame_rates(detectors, track.images), strict=True
-                )
+                for model, detector, fps in zip((baseline, output), detectors, timing.rates, strict=True)
             )
-            return Compressed(before, after, identify(), pruned)
+    return Compressed(before, after, timing, pruned)
 
 
-class _Track:
-    """Runs a model beside the original: at its size, on one back end, on the same photos."""
+class _Timer:
+    """Times a model beside the original: at one size, on one back end, on the same photos."""
 
-    def __init__(self, baseline: Path, dataset: Dataset, backend: str) -> None:
-        self._baseline, self._backend = baseline, backend
-        samples = dataset.samples[:: math.ceil(len(dataset.samples) / _TIMED_PHOTOS)]
-        self.images = [read_image(sample.image) for sample in samples]
-        self._frames = list({sample.shape for sample in dataset.samples})
+    def __init__(
+        self, baseline: Path, photos: Dataset, size: int, backend: str | None, board: Board | None, progress: Progress
+    ) -> None:
+        self._baseline, self._size, self._board, self._progress = baseline, size, board, progress
+        self._board_backend = backend or "auto"
+        self._backend = "cpu" if board or backend is None else backend
+        self._photos = [sample.image for sample in _thinned(photos, _TIMED_PHOTOS).samples]
+        self._frames = list({sample.shape for sample in photos.samples})
+        # A board must build an engine for each trial, so the search comes close here first.
+        self.stages = [self.here, self.on_target] if board else [self.here]
+
+    def export(self, checkpoint: Checkpoint) -> Path:
+        trial = self._baseline.with_name("trial.onnx")
+        export_checkpoint(checkpoint, trial, size=self._size)
+        return trial
+
+    def here(self, model: Path) -> Timing:
+        with self.opened(model) as detectors:
+            rates = compare_frame_rates(detectors, [read_image(photo) for photo in self._photos])
+        return Timing(rates, str(identify()), str(detectors[1].engine.info))
+
+    def on_target(self, model: Path) -> Timing:
+        if self._board is None:
+            return self.here(model)
+        models = [self._baseline, model]
+        return frame_rates_on(self._board, models, self._photos, self._frames, self._board_backend, self._progress)
 
     @contextmanager
     def opened(self, model: Path) -> Iterator[tuple[Detector, Detector]]:
         with (
             Detector(self._baseline, backend=self._backend, frames=self._frames) as original,
-            Detector(
-                model, backend=original.engine.info.backend, frames=self._frames, size=original.card.size
-            ) as other,
+            Detector(model, backend=original.engine.info.backend, frames=self._frames) as other,
         ):
             yield original, other
 
-    def speedup(self, pruned: Pruned) -> float:
-        saved, model = self._baseline.with_name("trial.safetensors"), self._baseline.with_name("trial.onnx")
-        save_checkpoint(pruned.checkpoint, saved)
-        export_checkpoint(saved, model)
-        with self.opened(model) as detectors:
-            before, after = compare_frame_rates(detectors, self.images)
-        return after / before
+
+def _thinned(dataset: Dataset, count: int) -> Dataset:
+    return replace(dataset, samples=dataset.samples[:: math.ceil(len(dataset.samples) / count)])
 
 
-def _prune_until(speedup: float, pruner: TimePruner, track: _Track, progress: Progress) -> Pruned:
+def _prune(
+    speedup: float, pruner: TimePruner, timer: _Timer, convert: Callable[[Checkpoint], Checkpoint], progress: Progress
+) -> Pruned:
+    """Cuts deeper until each of the timer's stages measures the speed-up. Only the last stage can refuse it."""
     goal = ratio = speedup * _MARGIN
-    while True:
-        progress("Pruning and timing", 0, 0)
-        pruned = pruner.prune(min(ratio, pruner.highest_ratio))
-        measured = track.speedup(pruned)
-        log.info("At %.2f GFLOPs it runs %.2f times as fast.", pruned.gflops_after, measured)
-        if measured >= goal:
-            return pruned
-        if ratio >= pruner.highest_ratio:
-            raise FruitjetError(
-                f"Pruned as far as it goes, the model runs {measured:.2f} times as fast here, which leaves no room for "
-                f"{speedup:g}. Ask for a lower --speedup. A smaller input, or fruitjet quantize, can add to it."
-            )
-        # Part of a frame's time, such as letterbox and NMS, does not shrink: the layers must make up for it.
-        ratio *= max((goal / measured) ** 1.25, 1.02)
+    for measure in timer.stages:
+        while True:
+            progress("Pruning and timing", 0, 0)
+            pruned = pruner.prune(min(ratio, pruner.highest_ratio))
+            timing = measure(timer.export(convert(pruned.checkpoint)))
+            measured = timing.rates[1] / timing.rates[0]
+            log.info("At %.2f GFLOPs it runs %.2f times as fast on %s.", pruned.gflops_after, measured, timing.machine)
+            if measured >= goal or ratio >= pruner.highest_ratio:
+                break
+            # Part of a frame's time, such as letterbox and NMS, does not shrink: the layers must make up for it.
+            ratio *= max((goal / measured) ** 1.25, 1.02)
+    if measured < goal:
+        raise FruitjetError(
+            f"Pruned as far as it goes, the model runs {measured:.2f} times as fast, which leaves no room for "
+            f"{speedup:g}. Ask for a lower --speedup. A smaller input, or fruitjet quantize, can add to it."
+        )
+    return pruned

@@ -26,4 +26,4 @@ def compare_frame_rates(detectors: Sequence[Detector], images: Sequence[np.ndarr
 
 def _clock(detector: Detector) -> Callable[[], float]:
     """CPU time leaves out waits for a free core, which hit the slower model harder. A GPU needs the wall clock."""
-    return time.process_time if detector.engine.info.backend == "cpu" else time.perf_counter
+    return time.perf_counter if detector.engine.info.on_gpu else time.process_time

@@ -35,7 +35,7 @@ class Machine:
             done.set_result(None)
             return done
 
-        return SimpleNamespace(submit=submit, engine=SimpleNamespace(info=SimpleNamespace(backend=backend)))
+        return SimpleNamespace(submit=submit, engine=SimpleNamespace(info=SimpleNamespace(on_gpu=backend != "cpu")))
 
 
 @pytest.fixture
