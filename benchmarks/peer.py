@@ -16,7 +16,7 @@ Size = int | tuple[int, int]
 _PREDICT = """
 import sys
 from ultralytics import YOLO
-for result in YOLO({model!r}, task="detect").predict({source!r}, imgsz={size!r}, stream=True, verbose=False):
+for result in YOLO({model!r}, task="detect").{call}({source!r}, **{settings!r}):
     if {threads}:  # after the first frame, because its set-up overrides an earlier choice
         sys.modules["torch"].set_num_threads({threads})
     print(len(result.boxes), flush=True)
@@ -41,8 +41,15 @@ def own_copy(data: Path, work: Path) -> Path:
     return shutil.copytree(data, work / "data", dirs_exist_ok=True) / "data.yaml"
 
 
-def predict_command(model: Path, source: Path, size: Size = 640, threads: int | None = 0) -> list[str]:
-    return [sys.executable, "-c", _PREDICT.format(model=str(model), source=str(source), size=size, threads=threads)]
+def predict_command(
+    model: Path, source: Path, size: Size = 640, threads: int | None = 0, tracks: bool = False
+) -> list[str]:
+    """Tracking is by ByteTrack, which is the faster of their trackers, on the boxes that `predict` keeps."""
+    tracking = {"tracker": "bytetrack.yaml", "conf": 0.25} if tracks else {}
+    settings = {"imgsz": size, "stream": True, "verbose": False, **tracking}
+    call = "track" if tracks else "predict"
+    script = _PREDICT.format(model=str(model), source=str(source), call=call, settings=settings, threads=threads)
+    return [sys.executable, "-c", script]
 
 
 def their_export(checkpoint: Path, name: str, size: Size, **settings: Any) -> Path:
