@@ -1,12 +1,13 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+QUIET := --quiet --disable-pip-version-check
 FOLDERS := core engines runtime evaluation networks export training workflows cli
 
 .PHONY: test hardware-test lint gpu demo run service-stopped
 
 test: $(VENV)/.tests
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadgroup $(ARGS)
 
 hardware-test:
 	.ci/hardware $(ARGS)
@@ -54,18 +55,20 @@ service-stopped:
 		echo "The service has the port and the GPU. See it: fruitjet address. Stop it: sudo systemctl stop fruitjet"; exit 1; }
 
 $(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
+	@$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.base: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -e .
-	touch $@
+	@echo 'Installing fruitjet into $(VENV). This takes a minute, once.'
+	@$(BIN)/pip install $(QUIET) -e .
+	@touch $@
 
 $(VENV)/.export: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -e '.[export]'
-	touch $@
+	@echo 'Installing fruitjet and PyTorch into $(VENV). This takes several minutes, once.'
+	@$(BIN)/pip install $(QUIET) -e '.[export]'
+	@touch $@
 
 $(VENV)/.tests: setup.cfg tests/requirements.txt | $(BIN)/pip
-	$(BIN)/pip install -e '.[train,nvml]' -r tests/requirements.txt
+	$(BIN)/pip install -e '.[train,nvml,openvino]' -r tests/requirements.txt
 	touch $@ $(VENV)/.base $(VENV)/.export
 
 # mypy cannot follow package_dir, so it reads the folders through links with their installed names.

@@ -33,7 +33,11 @@ def command(
     rebuild: bool,
     **capture: Any,
 ) -> None:
-    """Build, check and cache a TensorRT engine ahead of time, and print its path."""
+    """Build, check and cache a TensorRT engine ahead of time, and print its path.
+
+    \b
+    Example: fruitjet build model.onnx --source csi:0
+    """
     from fruitjet.engines.tensorrt.installation import require_tensorrt
 
     require_tensorrt()

@@ -17,7 +17,11 @@ _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": None}
 @click.option("--source", metavar="SOURCE", help="Also read a frame from this camera or file.")
 @json_option
 def command(source: Optional[str], json_path: Optional[Path]) -> None:
-    """Check this machine end to end, and say how to mend what is wrong."""
+    """Check this machine end to end, and say how to fix what is wrong.
+
+    \b
+    Example: fruitjet doctor --source csi:0
+    """
     from fruitjet.workflows.doctor.checks import run_checks
     from fruitjet.workflows.doctor.findings import FAIL
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 MAKEFILE = Path(__file__).resolve().parents[1] / "Makefile"
+INSTALL = "pip install --quiet --disable-pip-version-check -e"
 AWKWARD = "rtsp://me:pa$$w$(x)`y`@camera/a b?c='1'&d=\"2\"#e"
 
 
@@ -31,14 +32,18 @@ def make(program, tmp_path):
 
 
 def test_the_demo_installs_the_board_side_once(make):
-    assert make("demo") == ["pip install -e .", "demo", "--"]
+    assert make("demo")[1:] == [f"{INSTALL} .", "demo", "--"]
     assert make("demo", f"SOURCE={AWKWARD}", "ARGS=--port 0") == ["demo", "--port", "0", "--", AWKWARD]
 
 
 @pytest.mark.parametrize(("model", "extra"), [("old.pt runs/$a & b.onnx", ""), ("my runs/best.pt", "[export]")])
 def test_run_passes_both_as_typed_and_installs_pytorch_only_for_a_checkpoint(make, model, extra):
     printed = make("run", f"MODEL={model}", f"SOURCE={AWKWARD}")
-    assert printed == [f"pip install -e .{extra}", "serve", "--", model, AWKWARD]
+    assert printed[1:] == [f"{INSTALL} .{extra}", "serve", "--", model, AWKWARD]
+
+
+def test_the_gpus_onnx_runtime_is_installed_last(make):
+    assert make("gpu")[-2:] == ["pip install -e .[gpu]", "pip install --force-reinstall --no-deps onnxruntime-gpu"]
 
 
 def test_run_asks_for_both_before_it_installs(make):
