@@ -98,8 +98,8 @@ def _convert(given: Path, folder: Path, names_file: Optional[Path], **options: A
         else:
             from fruitjet.evaluation.names import read_names
 
-            file = folder / "model.onnx"
-            export_model(given, file, names=names_file and read_names(names_file), progress=progress, **options)
+            file, names = folder / "model.onnx", read_names(names_file) if names_file else None
+            export_model(given, file, names=names, progress=progress, **options)
     return Model.read(click.format_filename(given.stem), file)
 
 

@@ -68,7 +68,7 @@ class _Commands(click.Group):
         except FruitjetError as error:
             raise click.ClickException(_without_passwords(str(error))) from error
         except click.ClickException as error:
-            error.message = _without_passwords(error.message)
+            error.message = _without_passwords(error.message)  # type: ignore[misc]
             raise
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects

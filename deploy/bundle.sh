@@ -11,8 +11,15 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 bundle=$scratch/${archive%.tar}
 
-download_pins "${CPU:-aarch64}" "$bundle/wheels"
-cp "$PINS" "$bundle/wheels/pins.txt"
+# The packages are kept, so that later bundles are quick and need no internet. pins.txt marks a complete download.
+wheels=${XDG_CACHE_HOME:-$HOME/.cache}/fruitjet/wheels/jetpack$1-${CPU:=aarch64}
+if ! cmp --silent "$PINS" "$wheels/pins.txt"; then
+    rm -rf "$wheels"
+    download_pins "$CPU" "$wheels"
+    cp "$PINS" "$wheels/pins.txt"
+fi
+mkdir "$bundle"
+cp -R "$wheels" "$bundle/wheels"
 copy_package "$bundle"
 cp -R "$CHECKOUT/deploy" "$bundle"
 tar -cf "$scratch/$archive" -C "$scratch" "${archive%.tar}"

@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 
 from tests.support import cameras
+from tests.support.blobs import write_blob_model
+from tests.support.commands import fruitjet
 
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parents[1]
@@ -21,6 +23,16 @@ BOARD_WHEELS = CHECKOUT / "build/board/venv-3.6/wheels"
 UNSHARE = ["unshare", "--mount", "--pid", "--net", "--fork"]
 PASSWORD = "it's a $ecret"  # see make_nano.sh
 INSTALLED_FILES = "sudo find /etc /opt /usr/local /var/cache /var/lib -ipath '*fruitjet*' -prune -print | sort"
+CONFIG = "/etc/fruitjet/serve.yaml"
+SETTINGS = (
+    "# Mine\r\nmodel: /var/lib/fruitjet/models/first.onnx  # by hand\r\n"
+    "source: 'gst:videotestsrc is-live=true pattern=red ! video/x-raw,width=96,height=64,framerate=4/1'\r\n"
+    "host: 0.0.0.0\r\n"
+)
+PYCUDA_SETUP = """
+import setuptools
+setuptools.setup(name="pycuda", version="2022.1", packages=["pycuda"], py_modules={})
+"""
 SSHD_CONFIG = """
 HostKey /run/test/host_key
 AuthorizedKeysFile /run/test/key.pub
@@ -71,6 +83,12 @@ class ScratchNano:
 
     def get(self, route):
         return json.loads(self.fetch(route) or "{}")
+
+    def configure(self):
+        """Names a tiny model and a slow camera, so that the service costs little while it runs."""
+        write_blob_model(self.inbox / "first.onnx", size=96)
+        copy = "install -D -m 644 /run/test/first.onnx /var/lib/fruitjet/models/first.onnx"
+        self.run(f"{copy}; mkdir -p /etc/fruitjet; cat >{CONFIG}", user="root", input=SETTINGS)
 
     def set_gpu(self, **faults):
         gpu = {**json.loads(self.run("cat /etc/gpu.json")), **faults}
@@ -180,7 +198,19 @@ class Workstation(ExitStack):
         (folder / "ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/config "$@"\n')
         (folder / "ssh").chmod(0o755)
         (folder / "known_hosts").touch()
-        self.environment = {**os.environ, "PATH": f"{folder}:{os.environ['PATH']}"}
+        self.environment = {**os.environ, "PATH": f"{folder}:{os.environ['PATH']}", **self._offline_packages()}
+
+    def _offline_packages(self):
+        """Settings with which pip finds the Nano's pins, and a stand-in for PyCUDA's source."""
+        source = shutil.copytree(CHECKOUT / "tests/support/gpu/modules", self.folder / "pycuda-2022.1")
+        (source / "sitecustomize.py").write_text("import os; os.environ['GPU_STAND_IN'] = '/etc/gpu.json'")
+        (source / "setup.py").write_text(PYCUDA_SETUP.format([path.stem for path in source.glob("s*.py")]))
+        shutil.make_archive(source, "gztar", self.folder, source.name)
+        links = f"{BOARD_WHEELS.as_uri()} {self.folder.as_uri()}"
+        return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": links, "XDG_CACHE_HOME": str(self.folder / "cache")}
+
+    def fruitjet(self, *arguments, **options):
+        return fruitjet(*arguments, **{"env": self.environment, "cwd": self.folder, "input": "", **options})
 
     def add_host(self, name, port, **settings):
         files = {"IdentityFile": self.folder / "key", "UserKnownHostsFile": self.folder / "known_hosts"}

@@ -22,20 +22,13 @@ from fruitjet.core.letterbox import Shape
 from fruitjet.core.progress import no_progress
 from fruitjet.workflows.boards.measuring import frame_rates_on
 from fruitjet.workflows.boards.ssh import Board
-from tests.deploy.scratch import BOARD_WHEELS, CHECKOUT, INSTALLED_FILES, PASSWORD, make_key, run, wait_for
+from tests.deploy.scratch import CHECKOUT, CONFIG, INSTALLED_FILES, PASSWORD, make_key, run, wait_for
 from tests.support.blobs import picture, write_blob_model
-from tests.support.commands import FRUITJET, fruitjet
+from tests.support.commands import FRUITJET
 
 pytestmark = pytest.mark.xdist_group("boards")
 
-CONFIG = "/etc/fruitjet/serve.yaml"
 CSI_TIE = "/etc/systemd/system/fruitjet.service.d/csi.conf"
-SETTINGS = "# Mine\r\nmodel: /var/lib/fruitjet/models/first.onnx  # by hand\r\nsource: {}\r\nhost: 0.0.0.0\r\n"
-CAMERA = "'gst:videotestsrc is-live=true pattern=red ! video/x-raw,width=96,height=64,framerate=4/1'"
-PYCUDA_SETUP = """
-import setuptools
-setuptools.setup(name="pycuda", version="2022.1", packages=["pycuda"], py_modules={})
-"""
 JETSON_STATS = """
 groupadd jtop; cd /usr/lib/python3.6/site-packages; mkdir jtop smbus2; touch smbus2/__init__.py distro.py other.py
 echo 'import smbus2, distro' >jtop/__init__.py
@@ -44,20 +37,7 @@ echo 'import smbus2, distro' >jtop/__init__.py
 
 @pytest.fixture(scope="module")
 def command(workstation):
-    """Runs fruitjet on the workstation, where pip finds the Nano's pins and a stand-in for PyCUDA's source."""
-    source = shutil.copytree(CHECKOUT / "tests/support/gpu/modules", workstation.folder / "pycuda-2022.1")
-    (source / "sitecustomize.py").write_text("import os; os.environ['GPU_STAND_IN'] = '/etc/gpu.json'")
-    (source / "setup.py").write_text(PYCUDA_SETUP.format([path.stem for path in source.glob("s*.py")]))
-    shutil.make_archive(source, "gztar", workstation.folder, source.name)
-    links = f"{BOARD_WHEELS.as_uri()} {workstation.folder.as_uri()}"
-    workstation.environment.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=links)
-
-    def command(*arguments, input="", **options):  # noqa: A002
-        done = fruitjet(*arguments, env=workstation.environment, cwd=workstation.folder, input=input, **options)
-        print(done.stdout, done.stderr)
-        return done
-
-    return command
+    return workstation.fruitjet
 
 
 @pytest.fixture(scope="module")
@@ -67,9 +47,7 @@ def nano(workstation, command):
     camera = "/sys/class/video4linux/video0"
     nano.run(f"mkdir -p {camera}; echo 'vi-output, imx219 7-0010' >{camera}/name; {JETSON_STATS}", user="root")
     nano.first_install = command("deploy", "--install", "nano", expect=1)
-    write_blob_model(nano.inbox / "first.onnx", size=96)
-    nano.run("install -m 644 /run/test/first.onnx /var/lib/fruitjet/models", user="root")
-    configure(nano, CAMERA)
+    nano.configure()
     nano.run("systemctl start fruitjet.service", user="root")
     wait_until_serving(nano, sha(nano.inbox / "first.onnx"))
     return nano
@@ -83,10 +61,6 @@ def model(tmp_path):
 
 def sha(path):
     return hashlib.sha256(path.read_bytes()).hexdigest()[:20]
-
-
-def configure(nano, source):
-    nano.run(f"cat >{CONFIG}", user="root", input=SETTINGS.format(source))
 
 
 def serving(nano):

@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 import shutil
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -70,6 +71,7 @@ def _keep(model: str) -> None:
         earlier = [each for each in _history() if each != replaced]
         write_text(_HISTORY, json.dumps([*earlier[-1:], replaced]))
     _write_config(service.CONFIG, text)
+    subprocess.check_call(["sync", str(service.CONFIG.parent)])  # success is reported only once the rename is on disk
 
 
 def with_model(config: bytes, model: str) -> Tuple[Optional[str], str]:
