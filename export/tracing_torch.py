@@ -20,7 +20,7 @@ from fruitjet.export.model_file import IR_VERSION, OPSET
 from fruitjet.networks.surgery import merge_parallel_convs
 
 _AXIS_NAMES = {0: "batch", 2: "height", 3: "width"}
-_ADAPTIVE_POOLS = {F.adaptive_avg_pool2d: torch.mean, F.adaptive_max_pool2d: torch.amax}
+_ADAPTIVE_POOLS: dict[Any, Any] = {F.adaptive_avg_pool2d: torch.mean, F.adaptive_max_pool2d: torch.amax}
 
 
 def to_onnx(network: nn.Module, stride: int, fixed_shape: Shape | None = None) -> onnx.ModelProto:

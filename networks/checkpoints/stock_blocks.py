@@ -145,7 +145,7 @@ def _spp_elan(saved: Saved) -> nn.Module:
 
 def _halved_down(saved: Saved) -> nn.Module:
     saved.ignore("c")
-    strided, pooled = _chain(saved, "cv1", "cv2")
+    strided, pooled = saved["cv1"], saved["cv2"]
     half, whole = strided.conv.in_channels, strided.conv.in_channels + pooled.conv.in_channels
     first = Sequential(Select(range(half)), strided)
     second = Sequential(Select(range(half, whole)), nn.MaxPool2d(3, 2, 1), pooled)

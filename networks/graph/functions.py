@@ -4,6 +4,7 @@ Sizes, axes and bounds arrive as lists. While a network is being exported their 
 they go through arithmetic only: `int()` would fix the traced size in the graph.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -70,7 +71,7 @@ def _resize(x: Tensor, _roi: Any, scales: Numbers | None, sizes: Numbers | None 
     return F.interpolate(x, sizes and list(sizes[2:]), scales and list(map(float, scales[2:])), mode, corners)
 
 
-def _pool(x: Tensor, *, is_max: bool, kernel_shape: Numbers, **settings: Any) -> Tensor:
+def _pool(x: Tensor, *, is_max: bool, kernel_shape: list[int], **settings: Any) -> Tensor:
     shared = (kernel_shape, settings.get("strides", 1), settings.get("pads", (0,) * 4)[:2])
     ceil = bool(settings.get("ceil_mode"))
     if is_max:
@@ -95,6 +96,11 @@ def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return function(x, dim=list(axes or range(x.ndim)), keepdim=bool(keepdims))
 
     return reduce_over
+
+
+def _hard_sigmoid(x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    is_pytorchs = math.isclose(alpha, 1 / 6, rel_tol=1e-6) and beta == 0.5  # which is exported as one operator again
+    return F.hardsigmoid(x) if is_pytorchs else (x * alpha + beta).clamp(0, 1)
 
 
 def _instance_norm(x: Tensor, scale: Tensor, shift: Tensor, epsilon: float = 1e-5) -> Tensor:
@@ -145,7 +151,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "GlobalMaxPool": lambda x: x.amax(list(range(2, x.ndim)), keepdim=True),
     "Greater": torch.gt,
     "GreaterOrEqual": torch.ge,
-    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: (x * alpha + beta).clamp(0, 1),
+    "HardSigmoid": _hard_sigmoid,
     "InstanceNormalization": _instance_norm,
     "LayerNormalization": lambda x, scale, shift=None, epsilon=1e-5, **_: F.layer_norm(
         x, scale.shape, scale, shift, epsilon

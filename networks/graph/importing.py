@@ -1,6 +1,7 @@
 """Turns an ONNX graph from images to boxes and scores into a `Network` that gives the same."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import onnx
 import torch
@@ -42,7 +43,7 @@ def import_graph(
     numbers = {step: number for number, step in enumerate(steps)}
     layers, sources = [step.layer for step in steps], [_source(step, numbers) for step in steps]
     body = Network(layers, sources, nn.Identity(), [numbers[end] for end in ends])  # type: ignore[arg-type]
-    features = body.eval().raw(images)
+    features: list[Any] = body.eval().raw(images)
     outputs = [Output(conv, numbers[end], x) for (_, conv), end, x in zip(last, ends, features, strict=True)]
     head, taps = find_head(outputs, images.shape[3], answer)
     return Network(layers, sources, head, taps, [step.label for step in steps], side).eval()

@@ -72,19 +72,24 @@ class PerPicture(Operator):
 
 
 class Constant(nn.Module):
-    """A stored tensor, which training changes if it is `learned`."""
+    """A stored tensor, which training changes if it is `learned`.
 
-    value: Tensor
+    It is kept flat, because a network with a weight of five axes cannot be moved to the channels-last layout.
+    """
 
-    def __init__(self, value: Tensor, learned: bool) -> None:
+    flat: Tensor
+
+    def __init__(self, value: Tensor, learned: bool, shape: Sequence[int]) -> None:
         super().__init__()
+        self.shape = tuple(shape)
+        flat = value.flatten().nan_to_num()  # a mask's infinities would become NaN in the average of the weights
         if learned:
-            self.value = nn.Parameter(value.clone())
+            self.flat = nn.Parameter(flat)
         else:
-            self.register_buffer("value", value.clone())
+            self.register_buffer("flat", flat)
 
     def forward(self, _: Sequence[Tensor]) -> Tensor:
-        return self.value
+        return self.flat.view(self.shape)
 
 
 class Select(nn.Module):

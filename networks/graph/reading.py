@@ -57,7 +57,7 @@ class Reader:
         return [layer or self._operator(name, inputs, label, **attributes)]
 
     def _parts(self, inputs: list[Any], count: int, axis: int, label: str) -> list[Value]:
-        x, sizes = [*inputs, None][:2]
+        x, sizes = inputs[0], inputs[1] if len(inputs) > 1 else None
         if isinstance(sizes, Step):
             return [self._operator("Split", inputs, label, part=part, axis=axis) for part in range(count)]
         length = (x if isinstance(x, Step) else x.tensor).shape[axis]

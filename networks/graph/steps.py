@@ -74,7 +74,12 @@ def _needs_layer(value: Value) -> bool:
 def as_step(value: Any, label: str) -> Step:
     if isinstance(value, Step):
         return value
-    return Step(Constant(*value), [], label, [value.tensor.to("meta")] * (1 + len(FREE_AXES)))
+    return Step(
+        Constant(value.tensor, value.learned, value.tensor.shape),
+        [],
+        label,
+        [value.tensor.to("meta")] * (1 + len(FREE_AXES)),
+    )
 
 
 def numbers(*values: int) -> Stored:

@@ -210,6 +210,24 @@ class YoloxHead(Head):
         return self.object(x).flatten(2).transpose(1, 2).sigmoid()
 
 
+class ScaledHead(Head):
+    """One convolution serves every level, and each level learns a scale for it."""
+
+    def __init__(self, width, classes):
+        super().__init__(width, classes)
+        shared = self.sides[0]
+        self.sides = nn.ModuleList(Scaled(shared, scale) for scale in (0.8, 1.3))
+
+
+class Scaled(nn.Module):
+    def __init__(self, layer, scale):
+        super().__init__()
+        self.layer, self.scale, self.bias = layer, nn.Parameter(torch.tensor(scale)), layer.bias
+
+    def forward(self, x):
+        return self.layer(x) * self.scale
+
+
 class HalvedHead(Head):
     def box(self, sides, cells):
         return super().box(sides / 2, cells)

@@ -158,8 +158,9 @@ def test_a_network_of_one_size_takes_smaller_pictures_padded_and_no_larger_ones(
     assert found[0].shape[1] == 8 * 12 + 4 * 6
 
 
-def test_a_head_like_yoloxs_is_trained_through_its_own_layers(tmp_path):
-    model, images = build("SE", head=modified.YoloxHead), pictures(2, 64, 96)
+@pytest.mark.parametrize("head", [modified.YoloxHead, modified.ScaledHead])
+def test_other_heads_keep_their_answers_and_can_change_classes(head, tmp_path):
+    model, images = build("SE", head=head), pictures(2, 64, 96)
     checkpoint = from_code(model, tmp_path)
     save_checkpoint(
         replace(checkpoint, network=with_classes(checkpoint.network, ["a", "b"], ["b"]), classes=1), tmp_path / "b"
