@@ -74,8 +74,13 @@ class Network(nn.Module):
         return self.head.decode(self.raw(images))
 
     def head_layers(self) -> list[int]:
-        """The layer that each level of the head reads, finest first. Where a level reads several, that of its boxes."""
-        return [next(indices_in(tap)) for tap in self.taps]
+        """For each level of the head, finest first, the last layer whose map reaches all of its branches."""
+        lineage = [{0}]  # for each layer, those whose values it is computed from
+        for number, (layer, source) in list(enumerate(zip(self.layers, self.sources, strict=True)))[1:]:
+            earlier = set().union(*(lineage[index % number] for index in indices_in(source)))
+            is_size = isinstance(layer, Operator) and layer.name == "Shape"
+            lineage.append({number, *earlier} if earlier and not is_size else set())
+        return [max(set.intersection(*(lineage[index] for index in indices_in(tap)))) for tap in self.taps]
 
     def feature_layers(self, maps: Sequence[Any]) -> list[int]:
         """The layers whose outputs are pictures. A graph also has layers for sizes, pooled values and attention."""

@@ -6,8 +6,10 @@ import torch
 from fruitjet.networks.catalogue import NAMES, build_network
 from fruitjet.networks.checkpoint import load_checkpoint
 from fruitjet.networks.saliency import grad_cam
+from fruitjet.training.pruning.sparsity import GroupPenalty
 from tests.networks.peers import save
 from tests.networks.test_families import build
+from tests.training.pruning.small import plain
 
 
 def assert_runs_on_meta(network, classes=3):
@@ -30,3 +32,11 @@ def test_a_heat_map_is_made_on_the_networks_device():
     network = build_network("yolov8:width=0.125", 3).to("meta")
     heat = grad_cam(network, torch.zeros(1, 3, 64, 96, device="meta"), network.head_layers(), [0, 2], 0.25)
     assert (heat.is_meta, heat.shape) == (True, (64, 96))
+
+
+def test_the_pruning_penalty_works_on_the_networks_device():
+    checkpoint = plain()
+    penalty, network = GroupPenalty(checkpoint), checkpoint.network.to("meta")
+    network.raw(torch.zeros(2, 3, 64, 64, device="meta"))[0][0].sum().backward()
+    penalty(network)
+    assert network.layers[0].conv.weight.grad.is_meta

@@ -204,3 +204,10 @@ def test_a_network_that_another_tool_pruned_is_pruned_further(yolov8, tmp_path):
         with torch.no_grad():
             assert_same(checkpoint.network(pictures()), their_answer(yolov8, pictures()))
         assert prune(checkpoint, ratio=1.5).left_whole == ()
+
+
+def test_the_heat_map_of_an_onnx_file_is_that_of_its_checkpoint(yolov8, tmp_path):
+    networks = load_checkpoint(save(yolov8, tmp_path)).network, from_onnx(yolov8, tmp_path, 128).network
+    expected, found = (grad_cam(network, pictures(), network.head_layers(), [0, 1], 0) for network in networks)
+    assert expected.max() == 1
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
