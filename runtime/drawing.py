@@ -76,11 +76,6 @@ def encode_image(image: np.ndarray, suffix: str, *settings: int) -> bytes:
     raise FruitjetError(f"A picture of {shape_of(image)} is too large for a {suffix} file. Save it as .png.")
 
 
-def shrink(image: np.ndarray, max_side: Optional[int]) -> np.ndarray:
-    """A copy, scaled down if its long side is over `max_side`."""
-    return cv2.resize(image, _within(shape_of(image), max_side)[::-1], interpolation=cv2.INTER_LINEAR)
-
-
 def _within(shape: Shape, max_side: Optional[int]) -> Shape:
     if max_side is None or max(shape) <= max_side:
         return shape

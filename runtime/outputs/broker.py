@@ -35,6 +35,7 @@ class Broker(NamedTuple):
         try:
             parts = urlsplit(escape_credentials(address.strip()), allow_fragments=False)
             host, port = parts.hostname, parts.port or _PORTS[parts.scheme]
+            (host or "").encode("idna")  # raises for a name that cannot be looked up
             prefix = unquote(parts.path).strip("/") or _USUAL_PREFIX
             is_valid = parts.scheme in _PORTS and not parts.query and not set(prefix) & set("+#\0")
         except (KeyError, ValueError):

@@ -138,7 +138,7 @@ def test_tls_and_passwords(program, tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    "address", ["broker", "cart:s3cret@broker", "http://cart:s3cret@broker", "mqtt://", "mqtt://b:x", "mqtt://b/a/#"]
+    "address", ["broker", "cart:s3cret@broker", "http://cart:s3cret@broker", "mqtt://", "mqtt://b..c", "mqtt://b/a/#"]
 )
 def test_an_address_that_cannot_work_is_refused_without_its_password(address):
     with pytest.raises(FruitjetError, match="not a broker's address") as caught:
