@@ -1,56 +1,165 @@
-"""How far the scene slides from one frame to the next."""
+"""How the scene slides, rotates and changes scale between two pictures."""
 
-from typing import Sequence
+import math
+from functools import lru_cache
+from typing import NamedTuple, Optional, Tuple
 
 import cv2
 import numpy as np
 
-_SIZE = (128, 72)  # of the thumbnails that are compared
-_TILES = (16, 9)
-_CONTRAST = 3  # grey levels
-_CLEAR_PEAK = 0.4
-_SURE = 0.7  # peak and majority together: more than a whole night of sensor noise gives by chance
-_COASTING = 0.8  # of the last stride, taken when the picture tells nothing
+from fruitjet.core.pixels import Pixels
+from fruitjet.runtime.tracking.motion import STANDING, STILL, Motion, far_corner, median
+
+WIDTH, HEIGHT = 96, 60  # of a thumbnail
+PIXEL = 1 / WIDTH
+GREY = 128  # a thumbnail's value where the picture has no detail
+
+_GAIN = 16  # a thumbnail's change for each level of luma
+_NOISE = 20  # what sensor noise and compression change in a thumbnail of plain ground
+_FINEST, _LINES = 0.2, 0.008  # cycles for each pixel
+_FAINT_PEAK, _CLEAR_PEAK = 5.2, 6.5  # of a correlation, in its standard deviations; unrelated pictures give about 4
+_UNCHANGED = 0.6  # the share of the picture that shows a camera to be still, whatever moves in the rest
+_MIN_MOTION = 0.002
+_SCATTER = 4  # a small motion is noise unless it is this many times the median error of its patches
+
+_PATCH = (8, 8)  # pixels
+_MIN_TEXTURE = 2e-3  # of a patch, as OpenCV's smallest eigenvalue
+_MIN_PATCHES = 7
+_PATCH_ERROR = 0.002  # the standard deviation of a patch's movement
+_TURN_PRIOR = np.diag([0, 0.02, 0.02])  # keeps a few patches that lie close together from showing a large turn
+
+_WINDOW = cv2.createHanningWindow((WIDTH, HEIGHT), cv2.CV_32F) ** 0.5
+_WINDOWED_GREY = _WINDOW * GREY
+_GRID = np.array([(x, y) for x in np.linspace(-40, 40, 5) for y in np.linspace(-22, 22, 4)], np.float32)
+_MIDDLE = complex(WIDTH - 1, HEIGHT - 1) / 2
+_ITERATIONS = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 4, 0.08)
+
+
+class Thumbnail(NamedTuple):
+    """A picture's fine detail. Its contrast is capped, so that exposure and a few bright things count for little."""
+
+    detail: np.ndarray  # uint8 [HEIGHT, WIDTH]
+    corner: complex  # of the frame that it shows
+
+    @classmethod
+    def of(cls, pixels: Pixels) -> "Thumbnail":
+        sampled = pixels.luma((2 * HEIGHT, 2 * WIDTH))  # far cheaper than averaging every pixel of the frame
+        grey = cv2.resize(sampled, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA)
+        return cls(cv2.addWeighted(grey, _GAIN, cv2.blur(grey, (5, 5)), -_GAIN, GREY), far_corner(*pixels.shape))
+
+    def is_plain(self) -> bool:
+        return cv2.meanStdDev(self.detail)[1].item() < _NOISE / 2
+
+    def turned(self, turn: complex) -> "Thumbnail":
+        """Rotated and scaled about its middle."""
+        aspect = (self.corner.imag / HEIGHT) / (self.corner.real / WIDTH)  # of a pixel
+        linear = np.array([[turn.real, -turn.imag * aspect], [turn.imag / aspect, turn.real]], float)
+        middle = np.array([_MIDDLE.real, _MIDDLE.imag])
+        pose = np.column_stack([linear, middle - linear.dot(middle)])
+        return Thumbnail(cv2.warpAffine(self.detail, pose, (WIDTH, HEIGHT), borderValue=(GREY,)), self.corner)
+
+    def spectrum(self) -> np.ndarray:
+        return cv2.dft(self.detail * _WINDOW - _WINDOWED_GREY)
 
 
 class CameraMotion:
-    """Compares each image with a reference that stays until the scene has moved a pixel, so stillness never drifts."""
+    """Compares each picture with a reference that stays until the scene has moved, so stillness never drifts."""
 
     def __init__(self) -> None:
-        self._window = cv2.createHanningWindow(_SIZE, cv2.CV_32F)
-        self._reference = np.zeros(_SIZE[::-1], np.float32)
-        self._offset = np.zeros(2)  # of the last image from the reference
-        self._stride = np.zeros(2)  # between the last two references; zero while the camera stands
+        self._reference: Optional[Thumbnail] = None
+        self._spectrum = np.zeros_like(_WINDOW)
+        self._stands = True
 
-    def shift(self, image: np.ndarray) -> np.ndarray:
-        """The scene's (x, y) movement since the last image, in fractions of the frame."""
-        texture = _texture(image)
-        offset, peak = cv2.phaseCorrelate(self._reference * self._window, texture * self._window)
-        before = self._offset
-        if peak > _CLEAR_PEAK and np.abs(offset).max() < 1:
-            self._offset, self._stride = np.array(offset), np.zeros(2)
-            return (self._offset - before) / _SIZE
-        self._stride = np.array(offset) if self._is_sure(offset, peak, texture) else _COASTING * self._stride
-        self._reference, self._offset = texture, np.zeros(2)
-        return (self._stride - before) / _SIZE
-
-    def _is_sure(self, offset: Sequence[float], peak: float, texture: np.ndarray) -> bool:
-        """On plain ground the peak belongs to whatever drives past, so most of the picture must agree with it."""
-        majority = _majority(self._reference, texture, offset)
-        return majority > 0 and peak + majority > _SURE
+    def step(self, picture: Thumbnail) -> Optional[Motion]:
+        """The scene's motion since the last picture, or None if the two have nothing in common."""
+        reference, spectrum = self._reference or picture, picture.spectrum()
+        guess, peak = _correlate(self._spectrum, spectrum)
+        is_found = peak > (_CLEAR_PEAK if self._stands else _FAINT_PEAK)
+        step: Optional[Motion] = None
+        if self._stands and (abs(guess) > 1.5 or not is_found) and _is_mostly_unchanged(reference, picture):
+            step = STILL  # on plain ground, the peak belongs to whatever drives past
+        elif is_found:
+            step = _follow_patches(reference, picture, guess)
+            self._stands = abs(step.shift) < STANDING
+            if step is STILL:
+                return step
+        self._reference, self._spectrum = picture, spectrum
+        return step
 
 
-def _texture(image: np.ndarray) -> np.ndarray:
-    """A thumbnail's fine detail. Its contrast is capped, so that exposure and a few bright things count for little."""
-    sampled = cv2.resize(image, (2 * _SIZE[0], 2 * _SIZE[1]))  # far cheaper than averaging every pixel of the frame
-    grey = cv2.cvtColor(sampled, cv2.COLOR_BGR2GRAY).astype(np.float32)
-    thumbnail = cv2.resize(grey, _SIZE, interpolation=cv2.INTER_AREA)
-    return np.clip(thumbnail - cv2.blur(thumbnail, (5, 5)), -_CONTRAST, _CONTRAST)
+def recognise(before: Thumbnail, after: Thumbnail, turn: complex = 1) -> Optional[Motion]:
+    """The motion between two pictures of one place, or None if they show different places. `turn` is a first guess."""
+    before = before.turned(turn)
+    guess, peak = _correlate(before.spectrum(), after.spectrum())
+    return Motion(turn, 0j).then(_follow_patches(before, after, guess)) if peak > _CLEAR_PEAK else None
 
 
-def _majority(before: np.ndarray, after: np.ndarray, shift: Sequence[float]) -> float:
-    """From 1, where every tile fits `shift` better than standing still, to -1, where every tile fits it worse."""
-    move = np.array([[1, 0, shift[0]], [0, 1, shift[1]]])
-    moved = cv2.warpAffine(before, move, _SIZE, before.copy(), cv2.INTER_NEAREST, cv2.BORDER_TRANSPARENT)
-    gain = cv2.absdiff(before, after) - cv2.absdiff(moved, after)
-    return cv2.mean(np.sign(cv2.resize(gain, _TILES, interpolation=cv2.INTER_AREA)))[0]
+def _correlate(before: np.ndarray, after: np.ndarray) -> Tuple[complex, float]:
+    """The shift, in whole pixels, at which the pictures of two spectra agree best, and how clearly they do."""
+    product = cv2.mulSpectrums(cv2.mulSpectrums(after, before, 0, conjB=True), _band(), 0)
+    correlation = cv2.idft(product)
+    _, peak, _, (x, y) = cv2.minMaxLoc(correlation)
+    shift = complex((x + WIDTH // 2) % WIDTH - WIDTH // 2, (y + HEIGHT // 2) % HEIGHT - HEIGHT // 2)
+    return shift, peak * math.sqrt(correlation.size) / (cv2.norm(correlation) + 1)
+
+
+@lru_cache(maxsize=None)
+def _band() -> np.ndarray:
+    """The frequencies that are compared, packed as OpenCV's real transform is.
+
+    The finest are left out to tolerate parallax and roll. So are level and upright lines, such as a table's edge, which
+    look the same wherever the camera is along them.
+    """
+    across, down = np.meshgrid(np.fft.fftfreq(WIDTH) ** 2, np.fft.fftfreq(HEIGHT) ** 2)
+    weights = np.exp(-(across + down) / _FINEST**2) * across / (across + _LINES**2) * down / (down + _LINES**2)
+    return cv2.dft(np.fft.ifft2(weights).real.astype(np.float32))
+
+
+def _is_mostly_unchanged(before: Thumbnail, after: Thumbnail) -> bool:
+    change, detail = (
+        cv2.resize(cv2.absdiff(after.detail, other), (WIDTH // 6, HEIGHT // 6), interpolation=cv2.INTER_AREA)
+        for other in (before.detail, np.full_like(after.detail, GREY))
+    )
+    return np.count_nonzero(change < detail // 2 + _NOISE) > _UNCHANGED * change.size
+
+
+def _follow_patches(before: Thumbnail, after: Thumbnail, guess: complex) -> Motion:
+    """Refines `guess`, a shift in pixels, by optical flow on a grid across the part that both pictures hold."""
+    overlap = np.array([1 - abs(guess.real) / WIDTH, 1 - abs(guess.imag) / HEIGHT], np.float32)
+    starts = (_GRID * overlap).view(np.complex64) + (_MIDDLE - guess / 2)
+    ends = starts + guess
+    _, is_found, _ = cv2.calcOpticalFlowPyrLK(
+        before.detail,
+        after.detail,
+        starts.view(np.float32),
+        ends.view(np.float32),  # corrected in place
+        winSize=_PATCH,
+        maxLevel=1,
+        criteria=_ITERATIONS,
+        flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
+        minEigThreshold=_MIN_TEXTURE,
+    )
+    pairs = np.concatenate([starts - _MIDDLE, ends - starts], axis=1).take(is_found.nonzero()[0], axis=0)
+    if len(pairs) < _MIN_PATCHES:
+        return STILL
+    pixel = np.array([2 * after.corner.real / WIDTH, 2 * after.corner.imag / HEIGHT] * 2)
+    scaled = (pairs.view(np.float32) * pixel).view(complex)
+    return _fit(scaled[:, 0], scaled[:, 1])
+
+
+def _fit(points: np.ndarray, moves: np.ndarray) -> Motion:
+    """Near things pass faster than far ones, so rotation and scale are read only from movement across the travel."""
+    travel = median(moves)
+    to_travel = travel.conjugate() / abs(travel) if travel else 1
+    across, turned = (moves * to_travel).imag, points * to_travel
+    terms = np.array([np.ones(len(points)), turned.real, turned.imag])
+    errors = across / 3
+    for _ in range(2):  # the second round gives little weight to the patches that the first could not explain
+        weighted = terms / (1 + errors * errors * _PATCH_ERROR**-2)
+        solved = cv2.solve(weighted.dot(terms.T) + _TURN_PRIOR, weighted.dot(across[:, None]))[1].ravel()
+        errors = across - solved.dot(terms)
+    change = complex(solved[2], solved[1])
+    motion = Motion(1 + change, median(moves - change * points))
+    if motion.reach() < 2 * PIXEL and motion.reach() < max(_SCATTER * median(np.abs(errors)).real, _MIN_MOTION):
+        return STILL
+    return motion

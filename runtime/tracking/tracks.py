@@ -1,162 +1,189 @@
-"""What is known of each object, and where to expect it next. Lengths are fractions of the frame.
+"""What is known of each object, and where to expect it next.
 
-Along each axis a Kalman filter estimates the object's place and its rate: how far it slides when the scene slides by
-one. Near fruit have a higher rate than far ones. Tracks are rows of one array, so that all are handled at once.
+A Kalman filter estimates the object's place and its rate: how far it slides when the scene slides by one. Near fruit
+have a higher rate than far ones. The place's error is a part that is the same in every direction, plus the rate's error
+times a lever, which is how far the scene has slid since the place was last known. Tracks are rows of one array, so that
+all are handled at once.
 """
 
-from typing import NamedTuple, Tuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fruitjet.core.detections import UNTRACKED
-from fruitjet.runtime.tracking.matching import Expected, centres, cut_sides, offsets, sizes
+from fruitjet.runtime.tracking.matching import Boxes, Expected
+from fruitjet.runtime.tracking.motion import Motion, outside
+
+PROOF = 1.5  # the evidence that an object is there: its scores, added up from the second sighting on
 
 # Standard deviations, for the filter.
-_JITTER, _MIN_JITTER = 0.12, 0.003  # of a box's place: in its own sizes, and in frames
-_SWAY = 0.3  # of an object's place a second or more later, in its own sizes; more if it was seen to move
-_SWERVE = 0.5  # of the way that a moving object was expected to go, as a share of it
-_SLIP, _MAX_SLIP = 0.04, 0.03  # of the scene's reckoned travel: as a share of it, and in frames
+_JITTER, _MIN_JITTER = 0.12, 0.0025  # of a box's place: in its own sizes, and in frames
+_SWAY = 0.2  # of an object's place a second or more later, in its own sizes; more if it was seen to move
+_SWERVE = 0.15  # of the way that a moving object was expected to go, as a share of it
+_SLIP, _MAX_SLIP = 0.05, 0.1  # of the scene's reckoned travel: as a share of it, and in frames
 _RATE_SPREAD = 0.2  # among new objects
 _RATE_CHANGE = 0.1  # over one frame's width of travel
 
 _GAIN = 0.3  # how far one sighting corrects size and velocity
+_NEW_GAIN = 0.9  # and the velocity of an object that is not yet counted
 _RECENT_S = 10.0  # how long an object's own movement is remembered
 _MOVING = 0.3  # own movement, in sizes, that gives an object a velocity
 _PASSING = 0.1  # own movement, in frames and on top of half its size, that is more than a fruit swings
-_MAX_GLIDE_S = 0.5  # an unseen object is not expected to keep its velocity for longer
+_MAX_GLIDE_S = 0.5  # an unseen object is not expected to keep its velocity for longer, unless it is passing
+_PASSING_PATIENCE_S = 1.5
+_CONVEYED = 2.0  # how far beyond the frame an object on a conveyor is remembered
+
 _MAX_EVIDENCE = 0.75  # from one match, however high its score
 _FRESH_LOOK_S = 0.08  # frames closer than this repeat each other's mistakes, so they weigh less
+_FRESH_VIEW = 0.04  # unless the objects have moved this far across the frame
 _RUN_GAP_S = 0.5  # a longer gap ends a run of matches, and with it a track that is not yet counted
-_PASSING_PATIENCE_S = 1.5
 
 TRACK = np.dtype(
     [
-        ("id", np.int64),  # UNTRACKED until the object is counted
-        ("evidence", float),  # from its present run of matches
-        ("matched", float),  # when that run was last extended
-        ("expires", float),
-        ("seconds", float),  # this and the next two: the Moment of its last correction
-        ("scene", float, 2),
-        ("travel", float),
-        ("centre", float, 2),
-        ("size", float, 2),
-        ("rate", float, 2),
-        ("centre_variance", float, 2),
-        ("rate_variance", float, 2),
-        ("covariance", float, 2),
-        ("roamed", float, 2),  # its recent movement against the scene
+        ("centre", complex),
+        ("size", complex),
+        ("lever", complex),
+        ("velocity", complex),  # zero unless it moves by itself
+        ("roamed", complex),  # its recent movement against the scene
         ("carried", float),  # and the scene's own, over the same time
-        ("velocity", float, 2),  # zero unless it moves by itself
+        ("variance", float),
+        ("box_variance", float),  # of one box's place; it follows the object's size
+        ("sway_variance", float),  # what its place gains in a second out of sight
+        ("rate", float),
+        ("rate_variance", float),
+        ("seconds", float),  # this and the next: the Moment of its last correction
+        ("travel", float),
+        ("evidence", float),  # from its present run of matches
+        ("matched", float),  # when that run was last extended, or began
+        ("expires", float),  # infinite for a counted object that stays put
+        ("id", np.int64),  # UNTRACKED until the object is counted
+        ("label", np.int64),  # the class that leads its vote
+        ("lead", float),  # and by how much
     ]
 )
 
 
 class Moment(NamedTuple):
     seconds: float
-    scene: np.ndarray  # how far (x, y) the scene has slid since the first frame
-    travel: float  # the length of the way that it took
-
-    def slid(self, shift: np.ndarray) -> "Moment":
-        return Moment(self.seconds, self.scene + shift, self.travel + np.hypot(*shift))
+    travel: float  # the length of the way that the scene has gone
+    step_s: float  # since the frame before
 
 
-def new_tracks(boxes: np.ndarray, now: Moment) -> np.ndarray:
-    tracks = np.zeros(len(boxes), TRACK)
-    tracks["id"] = UNTRACKED
-    tracks["centre"], tracks["size"], tracks["rate"] = centres(boxes), sizes(boxes), 1
-    tracks["centre_variance"], tracks["rate_variance"] = _box_variance(tracks), _RATE_SPREAD**2
-    _stamp(tracks, now)
+def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """NumPy's own concatenation copies a structured array field by field, which is many times slower."""
+    return np.frombuffer(bytearray().join([first.data, second.data]), TRACK)
+
+
+def new_tracks(centre: np.ndarray, size: np.ndarray, velocity: complex, now: Moment) -> np.ndarray:
+    tracks, side = np.zeros(len(centre), TRACK), _side(size)
+    tracks["centre"], tracks["size"], tracks["velocity"], tracks["id"] = centre, size, velocity, UNTRACKED
+    tracks["variance"] = tracks["box_variance"] = _box_variance(side)
+    tracks["sway_variance"], tracks["rate"], tracks["rate_variance"] = (_SWAY * side) ** 2, 1, _RATE_SPREAD**2
+    tracks["seconds"] = tracks["matched"] = now.seconds
+    tracks["travel"], tracks["expires"] = now.travel, now.seconds + _RUN_GAP_S
     return tracks
 
 
-def expected_centres(tracks: np.ndarray, now: Moment) -> np.ndarray:
-    carried = (now.scene - tracks["scene"]) * tracks["rate"]
-    return tracks["centre"] + carried + _glide(tracks, now)
+def stays_put(tracks: np.ndarray) -> np.ndarray:
+    """Such an object is awaited for ever: it may be behind a leaf, or the camera may turn back."""
+    return tracks["expires"] == np.inf
 
 
-def expect(tracks: np.ndarray, now: Moment) -> Expected:
-    spread = np.sqrt(_uncertainty(tracks, now)[0] + _box_variance(tracks))
-    return Expected(_expected_boxes(tracks, now), spread, tracks["id"] != UNTRACKED)
+def move(tracks: np.ndarray, motion: Motion) -> None:
+    """Carries the tracks along with the scene. The inverse motion undoes it exactly."""
+    turn, shift = motion
+    tracks["centre"] = tracks["centre"] * turn + tracks["rate"] * shift
+    tracks["lever"] = tracks["lever"] * turn + shift
+    tracks["size"] *= abs(turn)
 
 
-def add_evidence(tracks: np.ndarray, scores: np.ndarray, now: Moment, step_s: float) -> None:
-    tracks["evidence"] *= now.seconds - tracks["matched"] <= _RUN_GAP_S
-    tracks["evidence"] += np.minimum(scores, _MAX_EVIDENCE) * min(step_s / _FRESH_LOOK_S, 1)
-    tracks["matched"] = now.seconds
+def push(tracks: np.ndarray, own_moves: np.ndarray) -> None:
+    """Moves the tracks against the scene."""
+    centre, roamed = tracks["centre"], tracks["roamed"]
+    centre += own_moves
+    roamed += own_moves
 
 
-def corrected(tracks: np.ndarray, boxes: np.ndarray, now: Moment) -> np.ndarray:
-    """Corrects each track, in place, by the box that it was matched with, and gives the tracks back."""
-    expected = _expected_boxes(tracks, now)
-    error = offsets(expected, boxes)
-    variance, covariance = _uncertainty(tracks, now)
-    total = variance + _box_variance(tracks)
-    centre = centres(expected) + variance / total * error
-    _note_own_movement(tracks, centre, error, now)
-    tracks["centre"] = centre
-    tracks["rate"] += covariance / total * error
-    tracks["centre_variance"] = variance * (1 - variance / total)
-    tracks["covariance"] = covariance * (1 - variance / total)
-    tracks["rate_variance"] += _RATE_CHANGE**2 * np.abs(now.scene - tracks["scene"]) - covariance**2 / total
+def glide(tracks: np.ndarray, now: Moment) -> None:
+    """Carries on the tracks that move by themselves."""
+    velocity = tracks["velocity"]
+    if np.count_nonzero(velocity):
+        velocity[stays_put(tracks) & (tracks["seconds"] < now.seconds - _MAX_GLIDE_S)] = 0
+        push(tracks, velocity * now.step_s)
+
+
+def convey(tracks: np.ndarray, corner: complex, velocity: complex, now: Moment) -> None:
+    """The objects that a conveyor has carried out of the frame go on with it, so they are known if it backs up."""
+    beyond = outside(tracks["centre"], corner)
+    gone = (beyond > 0) & (beyond < _CONVEYED) & (tracks["id"] != UNTRACKED) & ~stays_put(tracks)
+    tracks["velocity"][gone], tracks["expires"][gone] = velocity, now.seconds + _PASSING_PATIENCE_S
+
+
+def expect(tracks: np.ndarray, gate: np.ndarray, now: Moment) -> Expected:
+    unseen_s = np.minimum(now.seconds - tracks["seconds"], 1.0)
+    slip = np.minimum(_SLIP * (now.travel - tracks["travel"]), _MAX_SLIP)
+    variance = tracks["variance"] + tracks["box_variance"] + slip * slip + tracks["sway_variance"] * unseen_s
+    if np.count_nonzero(tracks["velocity"]):
+        variance += np.minimum(_SWERVE * np.abs(tracks["velocity"]) * unseen_s, _side(tracks["size"])) ** 2
+    parallax = tracks["lever"] * np.sqrt(tracks["rate_variance"])
+    widest = variance + (parallax * parallax.conj()).real
+    return Expected(tracks["centre"], tracks["size"], variance, parallax, widest, gate, tracks["id"] != UNTRACKED)
+
+
+def add_evidence(tracks: np.ndarray, scores: np.ndarray, step: complex, now: Moment) -> None:
+    """`step` is how far the objects have moved across the frame since the last one."""
+    freshness = min(max(now.step_s / _FRESH_LOOK_S, abs(step) / _FRESH_VIEW), 1)
+    earlier = tracks["evidence"] * (tracks["matched"] >= now.seconds - _RUN_GAP_S)
+    tracks["evidence"], tracks["matched"] = earlier + np.minimum(scores, _MAX_EVIDENCE) * freshness, now.seconds
+
+
+def correct(tracks: np.ndarray, boxes: Boxes, errors: np.ndarray, variance: np.ndarray, now: Moment) -> None:
+    """Corrects each track by its box, which lay `errors` from where it was expected with the given `variance`."""
+    lever, rate_variance, box_variance = tracks["lever"], tracks["rate_variance"], tracks["box_variance"]
+    along, travelled = lever.conj(), now.travel - tracks["travel"]
+    rate_gain = rate_variance / (variance + rate_variance * (lever * along).real)
+    rate_change = rate_gain * (errors * along).real
+    doubted = box_variance / variance  # the share of an error that is put down to the box
+    push(tracks, errors - doubted * (errors - rate_change * lever))
+    tracks["rate"] += rate_change
+    tracks["rate_variance"] = rate_gain * variance + _RATE_CHANGE**2 * travelled
+    tracks["variance"] = box_variance - box_variance * doubted
+    lever *= doubted
     _resize(tracks, boxes)
-    _stamp(tracks, now)
-    return tracks
+    _note_own_movement(tracks, errors, travelled, now)
 
 
-def _expected_boxes(tracks: np.ndarray, now: Moment) -> np.ndarray:
-    centre, half = expected_centres(tracks, now), tracks["size"] / 2
-    return np.concatenate([centre - half, centre + half], axis=1)
+def _side(size: np.ndarray) -> np.ndarray:
+    return (size.real + size.imag) * 0.5
 
 
-def _unseen_s(tracks: np.ndarray, now: Moment) -> np.ndarray:
-    return now.seconds - tracks["seconds"][:, None]
+def _box_variance(side: np.ndarray) -> np.ndarray:
+    return np.square(_JITTER * side + _MIN_JITTER)
 
 
-def _glide(tracks: np.ndarray, now: Moment) -> np.ndarray:
-    return tracks["velocity"] * np.minimum(_unseen_s(tracks, now), _MAX_GLIDE_S)
-
-
-def _box_variance(tracks: np.ndarray) -> np.ndarray:
-    return (_JITTER * tracks["size"] + _MIN_JITTER) ** 2
-
-
-def _uncertainty(tracks: np.ndarray, now: Moment) -> Tuple[np.ndarray, np.ndarray]:
-    """The variance of the expected centre, and its covariance with the rate."""
-    slid = now.scene - tracks["scene"]
-    covariance = tracks["covariance"] + slid * tracks["rate_variance"]
-    slip = np.minimum(_SLIP * (now.travel - tracks["travel"][:, None]), _MAX_SLIP)
-    swing = _own_movement(tracks).clip(_SWAY * tracks["size"], tracks["size"])
-    sway = swing * np.sqrt(np.minimum(_unseen_s(tracks, now), 1))
-    swerve = _SWERVE * _glide(tracks, now)
-    variance = tracks["centre_variance"] + slid * (tracks["covariance"] + covariance)
-    return variance + slip**2 + sway**2 + swerve**2, covariance
-
-
-def _note_own_movement(tracks: np.ndarray, centre: np.ndarray, error: np.ndarray, now: Moment) -> None:
-    slid, unseen_s = now.scene - tracks["scene"], _unseen_s(tracks, now)
-    kept = np.exp(-unseen_s / _RECENT_S)
-    tracks["roamed"] = kept * tracks["roamed"] + (centre - tracks["centre"] - slid)
-    tracks["carried"] = kept[:, 0] * tracks["carried"] + np.hypot(*slid.T)
-    moving = (_own_movement(tracks) > _MOVING * tracks["size"]).any(axis=1)
-    tracks["velocity"] = moving[:, None] * (tracks["velocity"] + _GAIN * error / np.maximum(unseen_s, 0.03))
-
-
-def _own_movement(tracks: np.ndarray) -> np.ndarray:
-    """How far each object has lately gone along each axis, beyond all that its depth could explain."""
-    return np.maximum(np.abs(tracks["roamed"]) - tracks["carried"][:, None], 0)
-
-
-def _resize(tracks: np.ndarray, boxes: np.ndarray) -> None:
+def _resize(tracks: np.ndarray, boxes: Boxes) -> None:
     """A box that the frame cuts off only shows that its object is at least so big, and it grows on the cut side."""
-    cut, change = cut_sides(boxes), sizes(boxes) - tracks["size"]
-    change = np.where(cut, np.maximum(change, 0), _GAIN * change)
-    tracks["size"] += change
-    tracks["centre"] += cut * change / 2
+    size, centre, cut = tracks["size"], tracks["centre"], boxes.cut.view(float)
+    change = (boxes.size - size).view(float)
+    change = np.where(cut != 0, np.maximum(change, 0.0), _GAIN * change)
+    size += change.view(complex)
+    centre += (cut * change * 0.5).view(complex)
 
 
-def _stamp(tracks: np.ndarray, now: Moment) -> None:
-    """A counted object that stays put is awaited for ever: it may be behind a leaf, or the camera may turn back."""
-    tracks["seconds"], tracks["scene"], tracks["travel"] = now
-    passing = (_own_movement(tracks) > _PASSING + tracks["size"] / 2).any(axis=1)
-    patience = np.where(passing, _PASSING_PATIENCE_S, np.inf)
-    tracks["expires"] = now.seconds + np.where(tracks["id"] == UNTRACKED, _RUN_GAP_S, patience)
+def _note_own_movement(tracks: np.ndarray, errors: np.ndarray, travelled: np.ndarray, now: Moment) -> None:
+    """An object moves by itself as far as it has lately gone beyond all that its depth could explain."""
+    side, unseen_s = _side(tracks["size"]), now.seconds - tracks["seconds"]
+    kept = np.exp(unseen_s * (-1 / _RECENT_S))
+    roamed, carried = tracks["roamed"] * kept, tracks["carried"] * kept + travelled
+    own = np.abs(roamed) - carried
+    tracks["roamed"], tracks["carried"], tracks["box_variance"] = roamed, carried, _box_variance(side)
+    tracks["sway_variance"] = np.square(np.maximum(np.minimum(own, side), _SWAY * side))
+    tracks["seconds"], tracks["travel"], tracks["expires"] = now.seconds, now.travel, np.inf
+    moving, is_new = own > _MOVING * side, tracks["id"] == UNTRACKED
+    if np.count_nonzero(moving):
+        gain = np.where(is_new, _NEW_GAIN, _GAIN)
+        tracks["velocity"] = (tracks["velocity"] + errors * (gain / np.maximum(unseen_s, 0.03))) * moving
+        tracks["expires"][own > _PASSING + side * 0.5] = now.seconds + _PASSING_PATIENCE_S
+    else:
+        tracks["velocity"] = 0
+    tracks["expires"][is_new] = now.seconds + _RUN_GAP_S

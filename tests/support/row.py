@@ -3,7 +3,7 @@
 Lengths are pixels. A thing's `rate` is how fast it slides past: above 1 it is nearer than the row's middle.
 """
 
-from typing import Iterator, NamedTuple, Tuple
+from typing import Iterable, Iterator, NamedTuple, Tuple
 
 import cv2
 import numpy as np
@@ -38,6 +38,18 @@ class View(NamedTuple):
     fruit: np.ndarray  # which fruit each detection shows, or NO_FRUIT
 
 
+def exact_view(image: np.ndarray, boxes: np.ndarray, seconds: float, showing=True) -> View:
+    """Detects each of the boxes that is showing and at least half inside the frame. A fruit's number is its row."""
+    clipped = boxes.clip(0, image.shape[1::-1] * 2)
+    inside = (clipped[:, 2:] - clipped[:, :2]).prod(axis=1) / (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+    fruit = np.flatnonzero(showing & (inside >= 0.5))
+    return View(image, sure_detections(clipped[fruit]), seconds, fruit)
+
+
+def sure_detections(boxes: np.ndarray) -> Detections:
+    return Detections(boxes.astype(np.float32), np.full(len(boxes), 0.9, np.float32), np.zeros(len(boxes), np.int64))
+
+
 def drive(seed: int, length: float, fps: float) -> Iterator[Pose]:
     """Goes `length` along at 0.3 to 0.7 frame widths a second, with two stops and a reversal of about two widths."""
     random = np.random.RandomState(seed)
@@ -59,6 +71,24 @@ def drive(seed: int, length: float, fps: float) -> Iterator[Pose]:
         yield Pose(seconds, speeds[:step].sum() / 100, speeds[step], shake)
 
 
+def walk(seed: int, length: float, fps: float) -> Iterator[Pose]:
+    """The same way with the camera in a hand, which rolls by up to 6 degrees, bobs, and leans nearer and further."""
+    sway = Shake(np.random.RandomState(seed + 2))
+    for pose in drive(seed, length, fps):
+        lean, bob, roll = sway.at(pose.seconds / 5) * (0.012, 5, 1.5)
+        hand = cv2.getRotationMatrix2D((WIDTH / 2, HEIGHT / 2), roll, 1.05 + lean)
+        hand[1, 2] += bob
+        yield pose._replace(shake=hand @ np.vstack([pose.shake, (0, 0, 1)]))
+
+
+def one_way(start: float, end: float, fps: float, seconds: float = 0) -> Iterator[Pose]:
+    """A smooth drive at 0.4 frame widths a second."""
+    speed = np.sign(end - start) * 0.4 * WIDTH
+    level = np.array([[1.0, 0, -_MARGIN], [0, 1, -_MARGIN]])
+    for elapsed in np.arange(0, (end - start) / speed, 1 / fps):
+        yield Pose(seconds + elapsed, start + speed * elapsed, speed, level)
+
+
 def canvas_at(scenery: np.ndarray, along: float) -> np.ndarray:
     """The part of an endlessly repeated strip that a camera at `along` has before it."""
     return window(scenery, along, CANVAS[0])
@@ -76,7 +106,7 @@ class Row:
 
     def __init__(self, seed: int, widths: float = 8, fruit_per_width: int = 25) -> None:
         random = np.random.RandomState(seed)
-        self._seed, self._length = seed, (widths + 1.5) * WIDTH
+        self._seed, self.length = seed, (widths + 1.5) * WIDTH
         self._layers = [_foliage(random, leaves, rate) for rate, leaves in _LAYERS]
         gap, gap_start = 1.3 * WIDTH, random.uniform(0.25, 0.6) * widths * WIDTH
         clusters = int((widths - 1.3) * fruit_per_width / 2)
@@ -92,18 +122,27 @@ class Row:
         self._clarity = random.uniform(0.5, 0.95, self.total)
         self.class_ids = (random.rand(self.total) < 0.35).astype(np.int64)
 
-    def views(self, fps: float) -> Iterator[View]:
+    def views(self, fps: float, way=drive) -> Iterator[View]:
         random = np.random.RandomState(self._seed + 1)
         luck = random.randn(self.total)  # changes slowly, so that misses come in runs
         kept = np.exp(-1 / (0.25 * fps))
         alarms = np.empty((0, 4))
-        for pose in drive(self._seed, self._length, fps):
+        for pose in way(self._seed, self.length, fps):
             centres = self._centres(pose)
             canvas, cover = self._draw(centres, pose)
             luck = kept * luck + np.sqrt(1 - kept**2) * random.randn(self.total)
             alarms = _false_alarms(alarms, random, pose.speed / fps)
             detections, fruit = self._detect(centres, cover, luck, alarms, pose, random)
             yield View(film(canvas, pose), detections, pose.seconds, fruit)
+
+    def exact_views(self, poses: Iterable[Pose]) -> Iterator[View]:
+        """With a detector that boxes every fruit in the frame exactly."""
+        for pose in poses:
+            centres = self._centres(pose)
+            radii = self._radii[:, None] * np.hypot(*pose.shake[0, :2])
+            filmed = cv2.transform(centres[None], pose.shake)[0]
+            image = film(self._draw(centres, pose)[0], pose)
+            yield exact_view(image, np.hstack([filmed - radii, filmed + radii]), pose.seconds)
 
     def _centres(self, pose: Pose) -> np.ndarray:
         centres = self._places + np.divide(CANVAS, 2)

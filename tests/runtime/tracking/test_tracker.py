@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from fruitjet.core.detections import UNTRACKED, Detections
-from fruitjet.runtime.tracking import Tracker
-from fruitjet.runtime.tracking.tracker import CAPACITY, MAX_BOXES
+from fruitjet.runtime.tracking import Tracker, places, track_map
+from fruitjet.runtime.tracking.tracker import MAX_BOXES
 
 WIDTH, HEIGHT = 640, 360
 NAMES = ("ripe", "unripe", "stalk")
@@ -152,15 +152,29 @@ def test_fruit_on_a_belt_are_each_counted():
     assert camera.total == 40
 
 
-def test_memory_stays_flat_and_counting_goes_on_past_the_capacity():
+def test_memory_stays_flat_and_counting_goes_on_along_an_endless_row(monkeypatch):
+    monkeypatch.setattr(places, "CAPACITY", 10)
     camera, sizes = Camera(fps=5), []
-    grid = fruit_at(np.mgrid[30:570:30, 5:345:17].reshape(2, -1).T, size=12)
-    for along in range(0, 7200, 30):  # the grid looks the same after each step, so only the scenery shows the movement
+    grid = fruit_at(np.mgrid[10:630:30, 5:345:60].reshape(2, -1).T, size=12)
+    for along in range(0, 4800, 30):  # the grid looks the same after each step, so only the scenery shows the movement
         camera.scenery = np.roll(SCENERY[:, :1200], -along, axis=1)
         camera.show(grid)
         sizes.append(len(pickle.dumps(camera.tracker)))
-    assert camera.total > CAPACITY
-    assert max(sizes) < 1.01 * min(sizes)
+    assert camera.total == 6 * (21 + 160 - 5)  # the first and last columns were seen too few times
+    assert max(sizes[-40:]) <= 1.01 * max(sizes[-80:-40])
+
+
+def test_the_objects_hidden_longest_make_way_before_a_fixed_camera(monkeypatch):
+    monkeypatch.setattr(track_map, "CAPACITY", 3)
+    camera = Camera()
+    assert [camera.show(fruit_at(left, 100), frames=4) for left in (0, 150, 300, 450, 150, 0)] == [
+        [1],
+        [2],
+        [3],
+        [4],
+        [2],
+        [5],
+    ]
 
 
 def test_boxes_past_the_limit_stay_untracked():
@@ -175,14 +189,15 @@ def test_boxes_past_the_limit_stay_untracked():
 @pytest.mark.parametrize("seed", range(5))
 def test_ids_and_counts_agree_whatever_the_input(seed):
     random, tracker, given = np.random.RandomState(seed), Tracker(NAMES), set()
-    for _ in range(100):
-        height, width = random.choice([1, 7, 90], 2)
+    for number in range(100):
+        if number == 0 or random.rand() < 0.2:
+            height, width = random.choice([1, 7, 90], 2)
+            image = random.randint(0, 256, (height, width, 3), np.uint8)
         count = random.choice([0, 1, 30])
         boxes = np.sort(random.randint(0, 5, (count, 2, 2)), axis=1).reshape(-1, 4) / 4 * (width, height, width, height)
         found = Detections(
             boxes.astype(np.float32), random.rand(count).astype(np.float32), random.randint(3, size=count)
         )
-        image = random.randint(0, 256, (height, width, 3), np.uint8)
         track_ids = tracker.update(found, image, random.choice([0, 0.1, 1e9])).track_ids
         tracked = track_ids[track_ids != UNTRACKED].tolist()
         assert len(set(tracked)) == len(tracked)
