@@ -20,7 +20,7 @@ _FINEST, _LINES = 0.2, 0.008  # cycles for each pixel
 _FAINT_PEAK, _CLEAR_PEAK = 5.2, 6.5  # of a correlation, in its standard deviations; unrelated pictures give about 4
 _UNCHANGED = 0.6  # the share of the picture that shows a camera to be still, whatever moves in the rest
 _MIN_MOTION = 0.002
-_SCATTER = 4  # a small motion is noise unless it is this many times the median error of its patches
+_SCATTER = 6  # a small motion is noise unless it is this many times the median error of its patches
 
 _PATCH = (8, 8)  # pixels
 _MIN_TEXTURE = 2e-3  # of a patch, as OpenCV's smallest eigenvalue

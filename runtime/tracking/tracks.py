@@ -29,7 +29,7 @@ _NEW_GAIN = 0.9  # and the velocity of an object that is not yet counted
 _RECENT_S = 10.0  # how long an object's own movement is remembered
 _MOVING = 0.3  # own movement, in sizes, that gives an object a velocity
 _PASSING = 0.1  # own movement, in frames and on top of half its size, that is more than a fruit swings
-_MAX_GLIDE_S = 0.5  # an unseen object is not expected to keep its velocity for longer, unless it is passing
+_MAX_GLIDE_S = 0.2  # an unseen object is not expected to keep its velocity for longer, unless it is passing
 _PASSING_PATIENCE_S = 1.5
 _CONVEYED = 2.0  # how far beyond the frame an object on a conveyor is remembered
 
@@ -177,7 +177,8 @@ def _note_own_movement(tracks: np.ndarray, errors: np.ndarray, travelled: np.nda
     roamed, carried = tracks["roamed"] * kept, tracks["carried"] * kept + travelled
     own = np.abs(roamed) - carried
     tracks["roamed"], tracks["carried"], tracks["box_variance"] = roamed, carried, _box_variance(side)
-    tracks["sway_variance"] = np.square(np.maximum(np.minimum(own, side), _SWAY * side))
+    swing = np.maximum(np.minimum(own, side), _SWAY * side)
+    tracks["sway_variance"] = np.maximum(swing * swing, tracks["sway_variance"] * kept)
     tracks["seconds"], tracks["travel"], tracks["expires"] = now.seconds, now.travel, np.inf
     moving, is_new = own > _MOVING * side, tracks["id"] == UNTRACKED
     if np.count_nonzero(moving):

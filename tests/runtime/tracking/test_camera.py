@@ -62,7 +62,9 @@ def test_a_fixed_camera_does_not_drift_through_dusk_and_a_noisy_night():
     random, scene = np.random.RandomState(0), SCENERY[:108, :192]
     noise = random.randint(0, 30, (500, 108, 192, 1), np.uint8).repeat(3, axis=3)
     light = np.r_[np.linspace(0.2, 0, 1000), np.zeros(2000)]
-    assert total(cv2.addWeighted(scene, level, noise[random.randint(500)], 1, 0) for level in light).reach() < 0.01
+    drift = total(cv2.addWeighted(scene, level, noise[random.randint(500)], 1, 0) for level in light)
+    assert abs(drift.shift) < 0.01
+    assert abs(drift.turn - 1) < 0.03
 
 
 def test_a_vehicle_on_plain_ground_is_not_taken_for_a_pan():
