@@ -79,7 +79,7 @@ def surviving_rows(
     if class_ids is not None:
         rectangles[:, 0] += class_ids * _CLASS_GAP  # the Nano's OpenCV has no NMSBoxesBatched
     as_tuples = list(_RECTANGLE.iter_unpack(rectangles.tobytes()))  # the form that OpenCV reads fastest
-    return np.asarray(cv2.dnn.NMSBoxes(as_tuples, np.ascontiguousarray(scores, np.float32), 0, iou), np.int64)
+    return np.asarray(cv2.dnn.NMSBoxes(as_tuples, scores.tolist(), 0, iou), np.int64)
 
 
 def _patches(boxes: np.ndarray, iou: float) -> np.ndarray:
