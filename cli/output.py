@@ -36,7 +36,7 @@ def require_writable(output: Path) -> None:
 
 
 def refuse_overwriting(output: Optional[Path], *inputs: Path) -> None:
-    """Spares the bundled model too, whether or not it is an input."""
+    """Spares the bundled model and label files too, whether or not they are inputs."""
     from fruitjet.runtime.bundled import STRAWBERRY
 
     if output is None or not _destination(output).exists():
@@ -45,6 +45,16 @@ def refuse_overwriting(output: Optional[Path], *inputs: Path) -> None:
         if given.exists() and given.samefile(_destination(output)):
             what = "the bundled model" if given is STRAWBERRY else f"the input {given}"
             raise FruitjetError(f"Writing {output} would replace {what}. Choose another name.")
+    _refuse_labels(output)
+
+
+def _refuse_labels(output: Path) -> None:
+    """They may be those of another split, or of another data set."""
+    from fruitjet.evaluation.datasets.forms import form_of
+
+    form = form_of(_destination(output)) if _destination(output).is_file() else None
+    if form:
+        raise FruitjetError(f"Writing {output} would replace a label file ({form}). Choose another name.")
 
 
 def refuse_sharing(json_path: Optional[Path], option: str, *others: Optional[Path]) -> None:

@@ -1,7 +1,10 @@
-"""Reads the small text files that describe a data set."""
+"""Reads the text files of a data set: plain rows, JSON, XML and YAML."""
 
+import json
 from pathlib import Path
 from typing import Any, Dict, List, Tuple
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
 
 import yaml
 
@@ -9,6 +12,7 @@ from fruitjet.core.errors import DataError
 
 YAML_SUFFIXES = (".yaml", ".yml")
 MAX_MEGABYTES = 16  # far above the labels of one photo, or a list of all COCO's photos
+MAX_SPLIT_MEGABYTES = 1024  # for a file with the labels of a whole split: COCO's own training labels take 450
 
 
 def read_text(path: Path, max_megabytes: int = MAX_MEGABYTES) -> str:
@@ -25,6 +29,35 @@ def read_text(path: Path, max_megabytes: int = MAX_MEGABYTES) -> str:
 def read_rows(path: Path) -> List[Tuple[int, str]]:
     """Each line that is not empty, stripped, with its number."""
     return [(number, line.strip()) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
+
+
+def read_json(path: Path, max_megabytes: int) -> Any:
+    try:
+        return json.loads(read_text(path, max_megabytes))
+    except (RecursionError, ValueError) as error:
+        raise DataError(f"{path} is not valid JSON: {error}.") from error
+
+
+def read_xml(path: Path, max_megabytes: int = MAX_MEGABYTES) -> Element:
+    """Tags come in lower case, each with a `line` attribute. ElementTree neither keeps lines nor refuses entities."""
+
+    def start(tag: str, attributes: Dict[str, str]) -> None:
+        tree.start(tag.lower(), {**attributes, "line": str(parser.CurrentLineNumber)})
+
+    def refuse_entity(*declaration: Any) -> None:
+        raise DataError(f"{path}, line {parser.CurrentLineNumber}: labels may not declare XML entities.")
+
+    tree = TreeBuilder()
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = start
+    parser.EndElementHandler = lambda tag: tree.end(tag.lower())
+    parser.CharacterDataHandler = tree.data
+    parser.EntityDeclHandler = refuse_entity
+    try:
+        parser.Parse(read_text(path, max_megabytes), True)
+    except expat.ExpatError as error:
+        raise DataError(f"{path}, line {error.lineno}: not valid XML ({expat.ErrorString(error.code)}).") from error
+    return tree.close()
 
 
 class _Loader(yaml.BaseLoader):

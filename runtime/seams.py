@@ -27,6 +27,7 @@ _PIECE_HANDICAP = 0.5  # a piece gives way to a whole box that has this share of
 class _Grid(NamedTuple):
     windows: np.ndarray  # float32 [tiles, 4]
     edges: np.ndarray  # the same, with the frame's own edges moved far out
+    lines: List[np.ndarray]  # the distinct left, top, right and bottom `edges`, each as a column
     seams: List[Tuple[int, int, np.ndarray, np.ndarray]]  # two neighbours, and the lowest and highest corners of both
     side: float
 
@@ -43,7 +44,7 @@ def merge_tiles(tiles: Sequence[Detections], whole: Detections, windows: Tuple[C
     if len(found):
         found.boxes[:] += grid.windows[tile_ids][:, [0, 1, 0, 1]]
         found = _best_views(found, tile_ids, _objects(found, tile_ids, grid), grid)
-    large = whole[(whole.boxes[:, 2:] - whole.boxes[:, :2]).max(axis=1) > _LARGE_SHARE * grid.side]
+    large = whole[_long_sides(whole.boxes) > _LARGE_SHARE * grid.side]
     return suppress(_with_large(found, large, grid) if len(large) else found, iou)
 
 
@@ -55,7 +56,7 @@ def _grid(corners: Tuple[Corners, ...]) -> _Grid:
     across = [(tile, tile + 1) for tile in range(len(windows)) if (tile + 1) % columns]
     down = [(tile, tile + columns) for tile in range(len(windows) - columns)]
     seams = [(one, other, np.tile(windows[other, :2], 2), np.tile(windows[one, 2:], 2)) for one, other in across + down]
-    return _Grid(windows, edges, seams, float(windows[0, 2:].max()))
+    return _Grid(windows, edges, [np.unique(side)[:, None] for side in edges.T], seams, float(windows[0, 2:].max()))
 
 
 def _concatenate(parts: Sequence[Detections]) -> Detections:
@@ -116,22 +117,32 @@ def _best_views(found: Detections, tile_ids: np.ndarray, objects: np.ndarray, gr
 
 def _widest_margins(boxes: np.ndarray, grid: _Grid) -> np.ndarray:
     """The margin that each box has in the tile that suits it best. Rows and columns can be chosen independently."""
-    margins = []
-    for axis in (0, 1):
-        starts, ends = (np.unique(grid.edges[:, side])[:, None] for side in (axis, axis + 2))
-        margins.append(np.minimum(boxes[:, axis] - starts, ends - boxes[:, axis + 2]).max(axis=0))
-    return np.minimum(*margins)
+    left, top, right, bottom = (side - lines for side, lines in zip(boxes.T, grid.lines))
+    return np.minimum(np.minimum(left, -right).max(axis=0), np.minimum(top, -bottom).max(axis=0))
 
 
 def _with_large(found: Detections, large: Detections, grid: _Grid) -> Detections:
     """Adds the whole frame's large boxes. Where tiles found the same object, the better score wins."""
-    ious = box_iou(large.boxes, found.boxes) * (large.class_ids[:, None] == found.class_ids)
-    large_rows, rows = ious.nonzero()
-    ious, rivals, holders = ious[large_rows, rows], found[rows], large[large_rows]
-    is_piece = (np.abs(rivals.boxes[:, None] - grid.edges) < grid.tolerance).any(axis=(1, 2))
+    is_piece = _touch_seams(found.boxes, grid)
+    may_be_large = _long_sides(found.boxes) > _SAME_OBJECT_IOU * _LARGE_SHARE * grid.side
+    (rows,) = (is_piece | may_be_large).nonzero()
+    ious = box_iou(large.boxes, found.boxes[rows]) * (large.class_ids[:, None] == found.class_ids[rows])
+    large_rows, columns = ious.nonzero()
+    rows, ious = rows[columns], ious[large_rows, columns]
+    rivals, holders, is_piece = found[rows], large[large_rows], is_piece[rows]
     is_same = (ious > _SAME_OBJECT_IOU) | is_piece & (share_inside(rivals.boxes, holders.boxes) > _INSIDE_SHARE)
     large_wins = holders.scores > rivals.scores * np.where(is_piece, _PIECE_HANDICAP, 1)
     kept, large_kept = np.ones(len(found), bool), np.ones(len(large), bool)
     large_kept[large_rows[is_same & ~large_wins]] = False
     kept[rows[is_same & large_kept[large_rows]]] = False
     return _concatenate([found[kept], large[large_kept]])
+
+
+def _touch_seams(boxes: np.ndarray, grid: _Grid) -> np.ndarray:
+    """Which boxes end at a tile's edge, and so may be only a piece."""
+    distances = (np.abs(boxes[:, side] - edges).min(axis=0) for side, edges in enumerate(grid.lines))
+    return np.min([*distances], axis=0) < grid.tolerance
+
+
+def _long_sides(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2:] - boxes[:, :2]).max(axis=1)

@@ -1,4 +1,4 @@
-"""Reads labelled photos in YOLO, Pascal VOC and COCO form."""
+"""Reads labelled photos as the usual labelling tools save them."""
 
 from fruitjet.evaluation.datasets.dataset import Dataset, Sample, UnlabelledError
 from fruitjet.evaluation.datasets.loading import load_dataset, name_of, splits

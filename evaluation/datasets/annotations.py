@@ -13,7 +13,8 @@ from fruitjet.evaluation.datasets.findings import Findings
 from fruitjet.evaluation.labels import Labels
 
 FRACTIONS = Shape(1, 1)  # the canvas of labels that are given as shares of the photo
-_LARGEST_SIDE = 1.1  # of the photo's: tools let a box overhang a little
+_OVERHANG = 0.1  # of the photo's side: tools let a box reach a little past the edge
+_ROUNDING = 1e-4  # of the photo's side: an overhang that is not worth a note
 _ASPECT_TOLERANCE = 0.02
 
 
@@ -23,6 +24,7 @@ class Box(NamedTuple):
     corners: Tuple[float, ...]
     difficult: bool = False
     crowd: bool = False
+    group: Optional[str] = None  # shared by the parts of one object
 
 
 class Annotation(NamedTuple):
@@ -59,23 +61,37 @@ def make_samples(annotations: Sequence[Annotation], findings: Findings) -> Tuple
 def _sound_boxes(boxes: Sequence[Box], canvas: Shape, findings: Findings) -> List[Box]:
     kept: Dict[object, Box] = {}
     for box in boxes:
-        left, top, right, bottom = box.corners
         with findings.checking(box.where):
-            if right < left or bottom < top:
-                raise ValueError("the box has a negative width or height")
-            if not (_fits(left, right, canvas.width) and _fits(top, bottom, canvas.height)):
-                extent = "0 to 1" if canvas == FRACTIONS else f"{canvas.width} wide and {canvas.height} high"
-                raise ValueError(f"the box lies outside the photo, which is {extent}")
+            corners = left, top, right, bottom = _clipped(box, canvas, findings)
             # No detection could match either kind, so each would count as a miss.
             if right == left or bottom == top:
                 findings.note("Boxes with no area, left out", box.where)
-            elif kept.setdefault((box.class_id, box.corners), box) is not box:
+            elif (box.class_id, corners) in kept:
                 findings.note("Repeated boxes, counted once", box.where)
+            else:
+                kept[box.class_id, corners] = box._replace(corners=corners)
     return list(kept.values())
 
 
-def _fits(start: float, end: float, side: int) -> bool:
-    return 0 <= (start + end) / 2 <= side and end - start <= side * _LARGEST_SIDE
+def _clipped(box: Box, canvas: Shape, findings: Findings) -> Tuple[float, ...]:
+    left, top, right, bottom = box.corners
+    if right < left or bottom < top:
+        raise ValueError("the box has a negative width or height")
+    if not (_fits(left / canvas.width, right / canvas.width) and _fits(top / canvas.height, bottom / canvas.height)):
+        extent = "0 to 1" if canvas == FRACTIONS else f"{canvas.width} wide and {canvas.height} high"
+        raise ValueError(f"the box lies outside the photo, which is {extent}")
+    sides = canvas[::-1] * 2
+    corners = tuple(min(max(corner, 0), side) for corner, side in zip(box.corners, sides))
+    if any(abs(old - new) > _ROUNDING * side for old, new, side in zip(box.corners, corners, sides)):
+        findings.note("Boxes that reach outside the photo, clipped to it", box.where)
+    return corners
+
+
+def _fits(start: float, end: float) -> bool:
+    """In shares of the side: it overhangs only a little, or it is an object that is half in view."""
+    return (start >= -_OVERHANG and end <= 1 + _OVERHANG) or (
+        0 <= (start + end) / 2 <= 1 and end - start <= 1 + _OVERHANG
+    )
 
 
 def _to_upright(corners: np.ndarray, canvas: Shape, header: Header) -> np.ndarray:

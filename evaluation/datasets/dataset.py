@@ -26,7 +26,7 @@ class Dataset:
 
     names: Tuple[str, ...]
     samples: Tuple[Sample, ...]
-    form: str  # "YOLO", "Pascal VOC" or "COCO"
+    form: str  # such as "YOLO" or "Pascal VOC"
     split: Optional[str] = None  # None where the data has no splits
     notes: Tuple[str, ...] = ()  # what was left out or assumed, for the user to read
     files: Tuple[Path, ...] = ()  # its photos, labels and names, which no output may replace

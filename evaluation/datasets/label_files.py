@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Dict, Iterable, List, Optional, Sequence
+from typing import Dict, Iterable, List, Optional, Sequence, Set
 
 from fruitjet.core.errors import DataError
 from fruitjet.core.images import IMAGE_SUFFIXES
@@ -25,13 +25,19 @@ class LabelFiles:
         """The label files whose photo is gone."""
         orphans = []
         for folder, files in self._by_folder.items():
-            stems = {path.stem.lower() for path in children(folder) if path.suffix.lower() in IMAGE_SUFFIXES}
+            stems = label_stems(path for path in children(folder) if path.suffix.lower() in IMAGE_SUFFIXES)
             orphans += [file for stem, file in files.items() if stem.lower() not in stems and not _is_about_data(file)]
         return sorted(set(orphans))
 
     def _find(self, photo: Path) -> Optional[Path]:
         files = self._by_folder[photo.parent]
-        return files.get(photo.stem) or files.get(photo.stem.lower())
+        stems = (photo.name, photo.stem, photo.name.lower(), photo.stem.lower())
+        return next((files[stem] for stem in stems if stem in files), None)
+
+
+def label_stems(photos: Iterable[Path]) -> Set[str]:
+    """In lower case, the stems that the photos' own label files can have. Supervisely labels a.jpg in a.jpg.json."""
+    return {stem.lower() for photo in photos for stem in (photo.stem, photo.name)}
 
 
 def find_names_file(label_files: Sequence[Path], root: Path) -> Optional[Path]:

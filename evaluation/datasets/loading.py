@@ -6,19 +6,24 @@ from pathlib import Path
 from typing import Callable, Dict, List, Optional, Sequence, Tuple
 
 from fruitjet.core.errors import DataError
-from fruitjet.core.images import list_images
+from fruitjet.core.images import list_files, list_images
 from fruitjet.evaluation.datasets.annotations import Reading, make_samples
-from fruitjet.evaluation.datasets.coco import find_coco_files, read_coco
+from fruitjet.evaluation.datasets.box_csv import read_csv
+from fruitjet.evaluation.datasets.coco import read_coco
+from fruitjet.evaluation.datasets.cvat import cvat_splits, read_cvat
 from fruitjet.evaluation.datasets.dataset import Dataset, UnlabelledError
 from fruitjet.evaluation.datasets.findings import Findings
-from fruitjet.evaluation.datasets.label_files import LabelFiles, find_names_file
+from fruitjet.evaluation.datasets.forms import SUPPORTED, describe_unread, form_of
+from fruitjet.evaluation.datasets.label_files import LabelFiles, find_names_file, label_stems
 from fruitjet.evaluation.datasets.layouts import find_data_yaml, folder_layout, yaml_layout
 from fruitjet.evaluation.datasets.paths import LABEL_FOLDERS, split_called, split_of
+from fruitjet.evaluation.datasets.photo_json import PHOTO_JSON_FORMS, read_photo_json
 from fruitjet.evaluation.datasets.voc import read_voc
 from fruitjet.evaluation.datasets.yolo import read_yolo
 from fruitjet.evaluation.text import YAML_SUFFIXES
 
 _Reader = Callable[[Findings], Reading]
+_SPLIT_FORMS = {"COCO": read_coco, "CVAT": read_cvat, "CSV": read_csv}  # one file holds the labels of many photos
 
 
 def splits(path: Path) -> Tuple[str, ...]:
@@ -28,7 +33,7 @@ def splits(path: Path) -> Tuple[str, ...]:
 
 
 def load_dataset(path: Path, split: str = "val") -> Dataset:
-    """`path` is a folder, a data.yaml or a COCO JSON file. Data with no splits is given whole."""
+    """`path` is a folder, a data.yaml, or a COCO, CVAT or CSV file. Data with no splits is given whole."""
     readers = _readers(path)
     chosen = None if list(readers) == [None] else split_called(split) or split
     if chosen not in readers:
@@ -56,16 +61,15 @@ def _readers(path: Path) -> Dict[Optional[str], _Reader]:
         folder, data_yaml = path, find_data_yaml(path)
     elif path.suffix.lower() in YAML_SUFFIXES:
         folder, data_yaml = path.parent, path
-    elif path.suffix.lower() == ".json":
-        return {None: partial(_read_coco, [path], _photo_root(path), _coco_split(path, path.parent))}
     else:
-        raise DataError(f"{path} is not a data set. Give a folder, a data.yaml or a COCO JSON file.")
+        return _file_readers(path)
 
     layout = yaml_layout(data_yaml) if data_yaml else {}
-    coco_files = [] if layout else find_coco_files(folder)
-    if coco_files:
-        return _coco_readers(coco_files, folder)
-    layout = layout or folder_layout(folder)
+    if not layout:
+        layout = folder_layout(folder)
+        readers = _split_readers(_split_files(folder), folder)
+        if readers:
+            return readers
     if not layout:
         raise DataError(f"{folder} holds no photos. Give the folder that holds both the photos and their labels.")
     return {split: partial(_read_label_files, path, photos, data_yaml) for split, photos in layout.items()}
@@ -77,39 +81,75 @@ def _read_label_files(
     photos = list_photos()
     if not photos:
         raise DataError(f"That split of {path} holds no photos.")
-    xml, text = LabelFiles(photos, ".xml"), LabelFiles(photos, ".txt")
-    # Converted data often keeps both forms. XML wins a tie, since it names the classes, unless a data.yaml does.
-    files = max((text, xml) if data_yaml else (xml, text), key=lambda files: len(files.found))
+    form, files = _own_label_files(photos, prefers_yolo=bool(data_yaml))
     if not files.found:
         raise UnlabelledError(
-            f"Found no labels for the photos of {path}, such as {photos[0]}. Put YOLO text or Pascal VOC XML files "
-            "beside them or in a labels folder, or give a COCO JSON file."
+            f"Found no labels for the photos of {path}, such as {photos[0]}. "
+            f"{describe_unread(path if path.is_dir() else path.parent)}The supported formats are {SUPPORTED}."
         )
     for orphan in files.orphans():
         findings.note("Label files with no photo, left out", orphan)
-    if files is xml:
-        return read_voc(files.of_photo, findings)
-    return read_yolo(files.of_photo, data_yaml or find_names_file(files.found, path), findings)
+    if form == "YOLO":
+        return read_yolo(files.of_photo, data_yaml or find_names_file(files.found, path), findings)
+    return (
+        read_voc(files.of_photo, findings) if form == "Pascal VOC" else read_photo_json(form, files.of_photo, findings)
+    )
 
 
-def _coco_readers(files: Sequence[Path], folder: Path) -> Dict[Optional[str], _Reader]:
-    by_split: Dict[Optional[str], List[Path]] = {}
-    for file in files:
-        by_split.setdefault(_coco_split(file, folder), []).append(file)
-    return {split: partial(_read_coco, found, folder, split) for split, found in by_split.items()}
+def _own_label_files(photos: Sequence[Path], prefers_yolo: bool = False) -> Tuple[str, LabelFiles]:
+    """Converted data often keeps several forms, and the fullest is taken.
+
+    XML wins a tie, since it names the classes, unless a data.yaml does.
+    """
+    choices = [("Pascal VOC", LabelFiles(photos, ".xml"))]
+    choices.insert(0 if prefers_yolo else 1, ("YOLO", LabelFiles(photos, ".txt")))
+    json_files = LabelFiles(photos, ".json")  # cameras and photo libraries leave such files too
+    json_form = next((form for form in map(form_of, json_files.found) if form in PHOTO_JSON_FORMS), None)
+    return max(choices + ([(json_form, json_files)] if json_form else []), key=lambda choice: len(choice[1].found))
 
 
-def _read_coco(files: Sequence[Path], root: Path, split: Optional[str], findings: Findings) -> Reading:
-    if len(files) > 1:
-        raise DataError(f"Both {files[0]} and {files[1]} hold labels. Give one of them in place of the folder.")
-    return read_coco(files[0], root, split, findings)
+def _split_files(folder: Path) -> Dict[Path, str]:
+    """The files that each hold the labels of many photos, with their form."""
+    photos = list_images(folder)
+    stems = label_stems(photos)
+    files = [file for file in list_files(folder, (".json", ".xml", ".csv")) if file.stem.lower() not in stems]
+    # COCO's own download keeps captions and keypoints beside the boxes.
+    instances = [file for file in files if file.match("instances*.json")]
+    forms = dict.fromkeys(instances, "COCO") or {file: form_of(file) for file in files}
+    form = next((form for form in _SPLIT_FORMS if form in forms.values()), None)
+    # A CSV or CVAT file is often an old conversion of the photos' own label files.
+    if form is None or (form != "COCO" and _own_label_files(photos)[1].found):
+        return {}
+    return {file: form for file in forms if forms[file] == form}
 
 
-def _coco_split(file: Path, folder: Path) -> Optional[str]:
-    """From a name such as instances_val2017.json, or a folder such as valid/."""
-    return split_of([*file.relative_to(folder).parts[:-1], *re.split(r"[\W_]", file.stem)])
+def _file_readers(file: Path) -> Dict[Optional[str], _Reader]:
+    form = form_of(file) or {".json": "COCO", ".csv": "CSV"}.get(file.suffix.lower())  # their readers say what is wrong
+    if form not in _SPLIT_FORMS:
+        what = f"is in the {form} format, and is not a whole data set that can be read" if form else "is not a data set"
+        raise DataError(f"{file} {what}. Give a folder, a data.yaml, or a COCO, CVAT or CSV file.")
+    readers = _split_readers({file.absolute(): form}, _photo_root(file))
+    return readers if len(readers) > 1 else {None: readers.popitem()[1]}
 
 
-def _photo_root(coco_file: Path) -> Path:
-    folder = coco_file.absolute().parent
+def _split_readers(forms: Dict[Path, str], root: Path) -> Dict[Optional[str], _Reader]:
+    """A file's split comes from a name such as instances_val2017.json, a folder such as valid/, or CVAT's subsets."""
+    by_split: Dict[Optional[str], Dict[Path, str]] = {}
+    for file, form in forms.items():
+        named = split_of([*file.relative_to(root).parts[:-1], *re.split(r"[\W_]", file.stem)])
+        subsets: Sequence[Optional[str]] = cvat_splits(file) if form == "CVAT" else []
+        for split in subsets or [named]:
+            by_split.setdefault(split, {})[file] = form
+    return {split: partial(_read_split_file, found, root, split) for split, found in by_split.items()}
+
+
+def _read_split_file(forms: Dict[Path, str], root: Path, split: Optional[str], findings: Findings) -> Reading:
+    file, *others = forms
+    if others:
+        raise DataError(f"Both {file} and {others[0]} hold labels. Give one of them in place of the folder.")
+    return _SPLIT_FORMS[forms[file]](file, root, split, findings)
+
+
+def _photo_root(label_file: Path) -> Path:
+    folder = label_file.absolute().parent
     return folder.parent if folder.name.lower() in LABEL_FOLDERS and not list_images(folder) else folder

@@ -17,7 +17,7 @@ _SPLITS = {
     "testing": "test",
 }
 PHOTO_FOLDERS = ("images", "image", "imgs", "img", "jpegimages", "photos")
-LABEL_FOLDERS = ("labels", "label", "annotations", "annotation", "ann", "xmls", "xml")
+LABEL_FOLDERS = ("labels", "label", "annotations", "annotation", "ann", "json", "jsons", "xmls", "xml")
 
 
 def split_called(name: str) -> Optional[str]:

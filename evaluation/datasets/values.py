@@ -1,7 +1,7 @@
 """Single values of a label file, in the spellings that tools give them."""
 
 import math
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Mapping, Optional
 
 from fruitjet.core.letterbox import Shape
 from fruitjet.evaluation.names import name_key
@@ -19,6 +19,19 @@ class ClassList:
         if class_id == len(self.names):
             self.names.append(name.strip())
         return class_id
+
+
+def entries(content: Any, key: str) -> List[Dict[str, Any]]:
+    section = content.get(key) if isinstance(content, dict) else None
+    if not isinstance(section, list) or not all(isinstance(entry, dict) for entry in section):
+        raise ValueError(f"it has no list of `{key}`")
+    return section
+
+
+def required(entry: Mapping[str, Any], key: str) -> str:
+    if entry.get(key) is None or not str(entry[key]).strip():
+        raise ValueError(f"it has no `{key}`")
+    return str(entry[key])
 
 
 def number(value: Any) -> float:

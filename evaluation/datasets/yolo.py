@@ -6,6 +6,7 @@ from typing import List, Mapping, Optional, Tuple
 
 from fruitjet.evaluation.datasets.annotations import FRACTIONS, Annotation, Box, Reading
 from fruitjet.evaluation.datasets.findings import Findings
+from fruitjet.evaluation.datasets.shapes import around
 from fruitjet.evaluation.datasets.values import number
 from fruitjet.evaluation.names import read_names
 from fruitjet.evaluation.text import YAML_SUFFIXES, read_rows, read_yaml
@@ -59,5 +60,4 @@ def _corners(values: List[float]) -> Tuple[float, ...]:
         raise ValueError(f"a row is `class x y width height`, or a class and a polygon, not {len(values) + 1} numbers")
     if min(values) < _POLYGON_RANGE[0] or max(values) > _POLYGON_RANGE[1]:
         raise ValueError("a polygon's points must be from 0 to 1")
-    xs, ys = values[::2], values[1::2]
-    return min(xs), min(ys), max(xs), max(ys)
+    return around(zip(values[::2], values[1::2]))

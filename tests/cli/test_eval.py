@@ -69,11 +69,12 @@ def test_a_photo_cut_short_gives_no_score_and_keeps_the_old_result(blob_model, d
     assert (done.stdout, (data / "old.json").read_text()) == ("", "{}")
 
 
-def test_the_labels_are_never_overwritten(blob_model, tmp_path):
-    save(tmp_path, {"a.png": photo(), "labels.json": coco(name="red")})
-    done = fruitjet("eval", blob_model, tmp_path, "--json", tmp_path / "labels.json", expect=1)
-    assert "would replace the input" in done.stderr
-    assert (tmp_path / "labels.json").read_text() == coco(name="red")
+@pytest.mark.parametrize(("name", "what"), [("val.json", "the input"), ("train.json", "a label file")])
+def test_the_labels_of_no_split_are_overwritten(blob_model, tmp_path, name, what):
+    save(tmp_path, {"a.png": photo(), "val.json": coco(name="red"), "train.json": coco(name="red")})
+    done = fruitjet("eval", blob_model, tmp_path, "--json", tmp_path / name, expect=1)
+    assert f"would replace {what}" in done.stderr
+    assert (tmp_path / name).read_text() == coco(name="red")
 
 
 @pytest.mark.parametrize(

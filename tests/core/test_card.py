@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import onnx
 import pytest
@@ -40,6 +41,12 @@ def test_format_1_opens_whole(tmp_path):
 def test_a_card_survives_writing(tmp_path):
     write_model_file(blob_graph(), CARD, tmp_path / "m.onnx")
     assert read_card(tmp_path / "m.onnx") == CARD
+
+
+def test_only_a_tiled_card_is_closed_to_readers_of_format_1():
+    tiled = replace(CARD, tile=640)
+    assert (CARD.to_json()["format_version"], tiled.to_json()["format_version"]) == (1, 2)
+    assert ModelCard.from_json(tiled.to_json()) == tiled
 
 
 def test_another_tools_file_has_no_card(tmp_path):

@@ -15,6 +15,7 @@ from fruitjet.export.int8.data import divide
 from fruitjet.export.int8.quantize import OverBudgetError, quantize
 from fruitjet.export.model_file import write_model_file
 from fruitjet.runtime import Detector
+from tests.evaluation.saving import photo, save, voc, voc_object
 from tests.support.blobs import NAMES, picture
 from tests.support.convnets import write_blob_photos, write_deep_blob_model
 from tests.support.gpu import stand_in
@@ -166,3 +167,14 @@ def test_unusable_photos_are_refused(model, output, tmp_path):
 def test_a_senseless_budget_is_refused(model, data, output, max_drop):
     with pytest.raises(FruitjetError, match="from 0 to 100"):
         quantize(model, data, output, max_drop=max_drop)
+
+
+def test_a_tiled_model_is_judged_on_tiles_and_keeps_its_tile(model, tmp_path, output):
+    """Shrunk whole to the input, these boxes would be off by several pixels."""
+    size = read_card(model).size
+    for number in range(4):
+        box = (size + 31 * number, 51, size + 31 * number + 13, 64)
+        labels = voc(voc_object("red", box), height=2 * size, width=5 * size)
+        save(tmp_path / "large", {f"{number}.png": photo(2 * size, 5 * size, red=box), f"{number}.xml": labels})
+    card = quantize(model, tmp_path / "large", output, tile=size)
+    assert (read_card(output).tile, card.accuracy["fp32_map50_95"], card.accuracy["cpu_map50_95"]) == (size, 1, 1)
