@@ -2,10 +2,10 @@
 
 import secrets
 import threading
-from collections import Counter
+from collections import Counter, deque
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Deque, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -53,6 +53,7 @@ class Counting:
         # Until the log says which ids have been used, start where a repeat is all but impossible.
         self._first_id = 10**9 + secrets.randbelow(10**12)
         self._tracker = Tracker(first_id=self._first_id)
+        self._in_flight: Deque[Frame] = deque()  # prepared, and not yet tracked
         self._unsaved = Batch.empty()
         self._saving = self._unsaved  # the batch that the last snapshot was copied from
         self._repeat: Optional[Batch] = None  # a video's pass after the first
@@ -61,15 +62,18 @@ class Counting:
     def prepare(self, frame: Frame) -> None:
         """Call it once the engine has the frame, so that the two work side by side."""
         with self._lock:
+            self._in_flight.append(frame)
             self._tracker.prepare(frame)
 
     def track(self, result: Result) -> Result:
         with self._lock:
+            if self._loops and not self.is_paused:
+                self._follow_passes(result.frame.number)
+            while self._in_flight and self._in_flight.popleft() is not result.frame:
+                pass
             if self.is_paused:
                 untracked = np.full(len(result.detections), UNTRACKED, np.int64)
                 return replace(result, detections=replace(result.detections, track_ids=untracked))
-            if self._loops:
-                self._follow_passes(result.frame.number)
             tracked = self._tracker.track(result)
             self.has_tracked = True
             if tracked.counted or tracked.reclassified:
@@ -94,7 +98,7 @@ class Counting:
         """Goes on from a saved tracker, unless this one has already counted."""
         with self._lock:
             if self._tracker.next_id == self._first_id:
-                self._tracker = Tracker(first_id=first_id, memory=memory)
+                self._replace_tracker(first_id, memory)
             self._first_id = 0
 
     def snapshot(self) -> Tuple[Batch, int, bytes]:
@@ -121,15 +125,21 @@ class Counting:
         try:
             yield
             with self._lock:
-                self._tracker, self._repeat = Tracker(first_id=self._tracker.next_id), None
+                self._replace_tracker(self._tracker.next_id)
+                self._repeat = None
         finally:
             self.is_paused = False
+
+    def _replace_tracker(self, first_id: int, memory: Optional[bytes] = None) -> None:
+        self._tracker = Tracker(first_id=first_id, memory=memory)
+        for frame in self._in_flight:  # or it would meet each frame after the next one, for as long as they overlap
+            self._tracker.prepare(frame)
 
     def _follow_passes(self, number: int) -> None:
         if number <= self._last_number:
             self._unsaved = self._repeat.settled() if self._repeat else self._unsaved
             self._repeat = Batch.empty(replaces=True)
-            self._tracker = Tracker(first_id=self._tracker.next_id)
+            self._replace_tracker(self._tracker.next_id)
         self._last_number = number
 
     def _record(self, tracked: Tracked, batch: Batch) -> None:

@@ -7,9 +7,12 @@ from collections import Counter
 import cv2
 import pytest
 
+from fruitjet.core.detections import Detections
 from fruitjet.runtime.fieldlog import tables
 from fruitjet.runtime.fieldlog.database import FILE_NAME
 from fruitjet.runtime.fieldlog.field_log import FieldLog
+from fruitjet.runtime.frames import Frame, Result, StageTimes
+from fruitjet.runtime.tracking import Tracker
 from tests.runtime.fieldlog.scenes import BOXES, CAMERA, IMAGE, NAMES, counts, fruit, open_log, show
 
 FIVE_RIPE = [0] * 5
@@ -136,6 +139,21 @@ def test_a_pass_of_a_video_comes_with_each_fruit_under_its_last_class(video):
         for class_ids, numbers in (([0], range(12)), ([0], range(12)), ([1], range(12, 48)), ([], [0])):
             show(log, class_ids, numbers=numbers)
         assert counts(log) == [{"unripe": 1}]
+
+
+def test_frames_that_are_in_the_engine_when_a_row_starts_reach_the_new_tracker_in_order(monkeypatch):
+    prepared, prepare = [], Tracker.prepare
+    monkeypatch.setattr(Tracker, "prepare", lambda self, frame: (prepared.append(frame.number), prepare(self, frame)))
+    frames = [Frame(IMAGE, number=number) for number in range(6)]
+    with open_log(None) as log:
+        counting = log.sources[0].counting
+        counting.prepare(frames[0])
+        for frame, following in zip(frames, frames[1:]):
+            if frame.number == 2:
+                log.next_row(log.sources, None)
+            counting.prepare(following)
+            counting.track(Result(frame, Detections.empty(), NAMES, StageTimes(0, 0, 0)))
+    assert prepared == [0, 1, 2, 2, 3, 4, 5]
 
 
 def test_kept_and_temporary_rows_change_together_under_one_name(tmp_path, video):
