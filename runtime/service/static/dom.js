@@ -30,12 +30,6 @@ function fill(id, items, build) {
   while (list.children.length > items.length) list.lastChild.remove();
 }
 
-function swatch(colour) {
-  const made = element("span", { className: "swatch" });
-  made.style.background = colour;
-  return made;
-}
-
 function showSection(id, isShown) {
   for (const part of all(`#${id}, nav [href="#${id}"]`)) part.hidden = !isShown;
 }

@@ -30,7 +30,7 @@ function showOverview() {
   showSection("rows", hasRows);
   showSection("map", hasRows && chosen.stats.gps);
   showSection("recordings", chosen.stats.recording);
-  for (const show of [showCounts, showSpeed, showBoard, showSettings]) show();
+  for (const show of [showCounts, showSpeed, showBoard, showSettings, showRows]) show();
 }
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
@@ -65,6 +65,6 @@ setInterval(showStates, 200);
 repeat(refreshOverview, 0.8, showOffline);
 repeat(followChosenCamera, 0);
 repeat(refreshOtherCameras, 0.25);
-repeatOnScreen("rows", refreshRows, 2);
+repeatOnScreen("rows", refreshRows, 3);
 repeatOnScreen("map", refreshMap, 5);
 repeatOnScreen("recordings", refreshRecordings, 10);

@@ -21,8 +21,8 @@ function showCounts() {
   const { title, counts, total } = tallyOf(chosen);
   setText(byId("row"), title);
   setText(byId("total"), number(total));
-  fill("counts", counts.map(([name, count]) => [name, count, colourOf(name)]), ([name, count, colour]) =>
-    element("li", {}, swatch(colour), element("bdi", {}, name), element("b", {}, number(count))));
+  fill("counts", counts.map(([name, count]) => [name, count, colourOf(name)]), ([name, count]) =>
+    element("li", {}, ...classLabel(name), element("b", {}, number(count))));
 }
 
 const figure = (value, unit, digits = 0) => (value === null || value === undefined ? null : `${value.toFixed(digits)}${unit}`);

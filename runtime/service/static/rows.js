@@ -5,14 +5,11 @@ let rows = []; // newest first
 const dayOf = (time) => new Date(time).toLocaleDateString([], { day: "numeric", month: "short", year: "numeric" });
 const clockOf = (time) => new Date(time).toLocaleTimeString([], { hour: "2-digit", minute: "2-digit" });
 
-/** Days go by the rows and not by this device's clock, because a board with no network may have the wrong date. */
-function daysOf(row) {
-  return [row.ended ?? rows[0].started, row.started].map(dayOf);
-}
-
 async function refreshRows() {
   rows = await call("api/rows?limit=500");
-  const [menu, days] = [byId("day"), [...new Set(rows.flatMap(daysOf))]];
+  // Days go by the rows and not by this device's clock, because a board with no network may have the wrong date.
+  for (const row of rows) row.days = [row.ended ?? rows[0].started, row.started].map(dayOf);
+  const [menu, days] = [byId("day"), [...new Set(rows.flatMap((row) => row.days))]];
   const earlierDay = menu.selectedIndex > 0 && menu.value;
   fill("day", days, (day) => new Option(day, day));
   menu.value = days.includes(earlierDay) ? earlierDay : days[0];
@@ -20,14 +17,20 @@ async function refreshRows() {
   showRows();
 }
 
-const rowsOfDay = () => rows.filter((row) => daysOf(row).includes(byId("day").value));
+const rowsOfDay = () => rows.filter((row) => row.days.includes(byId("day").value));
+
+/** An open row takes the newest counts, so that the list agrees with the first screen. */
+function upToDate(row) {
+  const { counts, hidden, total } = cameras.find(({ stats }) => stats.row?.id === row.id)?.stats ?? row;
+  return { ...row, counts, hidden, total };
+}
 
 function showRows() {
-  const shown = rowsOfDay();
+  const shown = rowsOfDay().map(upToDate);
   const longest = Math.max(1, ...shown.map((row) => row.total));
   const classes = [...new Set(shown.flatMap((row) => seenIn(row).map(([name]) => name)))];
-  setText(byId("day-total"), `${number(sum(shown.map((row) => row.total)))} counted on ${byId("day").value}`);
-  byId("legend").replaceChildren(...classes.map((name) => element("li", {}, swatch(colourOf(name)), element("bdi", {}, name))));
+  setText(byId("day-total"), shown.length ? `${number(sum(shown.map((row) => row.total)))} counted on ${byId("day").value}` : "");
+  byId("legend").replaceChildren(...classes.map((name) => element("li", {}, ...classLabel(name))));
   fill("row-list", shown.map((row) => ({ row, longest, model: settings?.model })), rowItem);
 }
 
@@ -54,6 +57,7 @@ async function renameRow(row, input) {
   await attempt(`rename ${row.name} on ${row.source}`, async () => {
     const { name } = await call(`api/rows/${row.id}`, { method: "PATCH", body: { name: input.value } });
     row.name = name;
+    refreshRows().catch(() => {});
     return `Renamed the row on ${row.source} to ${name}.`;
   });
   input.value = row.name;
@@ -64,7 +68,7 @@ function startRow(camera) {
   const where = camera?.name ?? "all cameras";
   return attempt(`start the next row on ${where}`, async () => {
     const started = await call(camera ? `api/rows?source=${camera.index}` : "api/rows", { method: "POST", body: {} });
-    Promise.allSettled([sleep(0).then(refreshOverview), refreshRows()]);
+    setTimeout(() => Promise.allSettled([refreshOverview(), refreshRows()])); // once this action has ended
     return `Started ${[...new Set(started.map((row) => row.name))].join(" and ")} on ${where}.`;
   });
 }

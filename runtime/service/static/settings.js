@@ -11,6 +11,12 @@ const colourOf = (name) => colours.get(classKey(name)) ?? "#9aa396"; // grey for
 const isClassOn = (name) => wanted.classes.get(name) ?? settings.classes.includes(name);
 const matchesSearch = (name) => classKey(name).includes(classKey(byId("class-search").value));
 
+function classLabel(name) {
+  const swatch = element("span", { className: "swatch" });
+  swatch.style.background = colourOf(name);
+  return [swatch, element("bdi", {}, name)];
+}
+
 function updateSettings(current) {
   settings = current;
   colours = new Map(current?.names.map((name, id) => [classKey(name), current.colours[id]]));
@@ -33,9 +39,9 @@ function showClasses() {
   const names = [...new Set(settings.names)];
   byId("class-tools").hidden = names.length <= FEW_CLASSES;
   if (byId("class-tools").hidden) byId("class-search").value = "";
-  fill("classes", names.map((name) => [name, colourOf(name)]), ([name, colour]) => {
+  fill("classes", names.map((name) => [name, colourOf(name)]), ([name]) => {
     const onclick = () => switchClasses([name], !isClassOn(name));
-    return element("button", { onclick }, swatch(colour), element("bdi", {}, name));
+    return element("button", { onclick }, ...classLabel(name));
   });
   all("#classes button").forEach((button, index) => {
     button.setAttribute("aria-pressed", isClassOn(names[index]));
