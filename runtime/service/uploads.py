@@ -1,6 +1,7 @@
 """Detection on pictures that clients send, beside the live sources."""
 
 import asyncio
+import ctypes
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict
@@ -16,8 +17,9 @@ from fruitjet.runtime.service.slots import Slots
 
 MAX_UPLOADS = 4
 MAX_PIXELS = 51_000_000  # a 50-megapixel phone photo
-_DECODING_BYTES = 245_000_000  # enough for such a JPEG or PNG, and keeps the service under 500 MB
-_IN_MEMORY_BYTES = 4 * 2**20  # a larger body waits in a temporary file
+_DECODING_BYTES = 205_000_000  # enough for such a JPEG or PNG, and keeps the service under 500 MB
+_IN_MEMORY_BYTES = 2**20  # a larger body waits in a temporary file
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 class Uploads:
@@ -43,4 +45,6 @@ class Uploads:
             return await asyncio.wrap_future(self._worker.submit(self._detect, body))
 
     def _detect(self, body: Any) -> Dict[str, Any]:
+        if _malloc_trim:  # glibc keeps what earlier pictures freed, which would add to this one's peak
+            _malloc_trim(0)
         return self._pipeline.detect(Frame(decode_image(body, MAX_PIXELS, _DECODING_BYTES), "upload")).to_json()
