@@ -61,7 +61,8 @@ def link_this_tree(folder: Path) -> Path:
 
 def measure(tree: Path, frames: Path, seconds: float) -> Dict[str, float]:
     command = [sys.executable, str(ROOT / "benchmarks/host_run.py"), str(frames), str(seconds)]
-    environment = dict(os.environ, PYTHONPATH=f"{tree.parent}{os.pathsep}{tree}")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENCV")}  # ours set them
+    environment["PYTHONPATH"] = f"{tree.parent}{os.pathsep}{tree}"
     return json.loads(subprocess.check_output(command, env=environment).decode())
 
 
