@@ -90,7 +90,7 @@ def _without_passwords(message: str) -> str:
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
-@click.version_option(package_name="fruitjet", prog_name="fruitjet")
+@click.version_option(package_name="fruitjet")
 def fruitjet() -> None:
     """Run PyTorch fruit detectors on a Jetson, or on any CPU.
 
@@ -108,4 +108,4 @@ def main() -> None:
     handler.setFormatter(_LogFormatter("%(levelname)s: %(message)s"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("fruitjet").setLevel(logging.INFO)
-    fruitjet()
+    fruitjet(prog_name="fruitjet")

@@ -128,7 +128,7 @@ install_dependencies() {
 copy_package() {
     local folders name
     folders=$(sed -n 's/^ *fruitjet\.[a-z]* = //p' "$CHECKOUT/setup.cfg")
-    for name in setup.cfg pyproject.toml README.md LICENSE $folders; do
+    for name in setup.cfg pyproject.toml README.md LICENSE LICENSE.GPL-3.0 NOTICE $folders; do
         cp -R "$CHECKOUT/$name" "$1"
     done
 }

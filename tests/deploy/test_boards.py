@@ -95,6 +95,7 @@ def gpu_faults(nano, fault):
 def reaching(stage, workstation, *arguments):
     """Enters when the command has printed `stage`. The command must then fail."""
     options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
     with subprocess.Popen([*FRUITJET, *map(str, arguments)], env=workstation.environment, **options) as process:
         assert any(stage in line for line in process.stderr)
         yield process
@@ -298,7 +299,7 @@ def test_bench_measures_there_reports_here_and_restarts_the_service(nano, comman
 
 
 def test_the_service_returns_when_a_measurement_is_interrupted(workstation, nano):
-    arguments = ["bench", nano.inbox / "first.onnx", "--on", "nano", "--seconds", 3600]
+    arguments = ["bench", nano.inbox / "first.onnx", "--on", "nano", "--seconds", 300]
     with left_as_it_was(nano), reaching("first: ", workstation, *arguments) as process:
         process.send_signal(signal.SIGINT)
 

@@ -96,7 +96,8 @@ def _follow_loading(start_status: Callable[[], Optional[int]], progress: Progres
             raise FruitjetError(stats["model_error"])
         if time.monotonic() > deadline:
             raise FruitjetError(f"The model did not load within {_LOAD_S // 3600} hours. {stage}")
-        stage = stats.get("problem") or stage
+        if stats.get("problem") and not stats.get("model_hash"):
+            stage = stats["problem"]  # which says how far the build has come
         progress(stage, 0, 0)
         time.sleep(_POLL_S)
 
