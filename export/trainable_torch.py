@@ -12,6 +12,7 @@ from torch import Tensor
 from fruitjet.core.card import INPUT, find_card
 from fruitjet.core.errors import ModelError
 from fruitjet.core.letterbox import Shape
+from fruitjet.engines.int8.model import without_quantization
 from fruitjet.export.foreign.convert import converted
 from fruitjet.export.foreign.source import Source, load_onnx
 from fruitjet.export.foreign.trial import run
@@ -53,7 +54,7 @@ def _explaining(path: Path) -> Iterator[None]:
 
 def _from_onnx(path: Path) -> Checkpoint:
     card = find_card(path)
-    model, card = (load_onnx(path), card) if card else converted(Source.read(path))
+    model, card = (without_quantization(load_onnx(path)), card) if card else converted(Source.read(path))
 
     def original(images: Tensor) -> Dense:
         boxes, scores = map(torch.from_numpy, run(model, {INPUT: images.numpy()}))

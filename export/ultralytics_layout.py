@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 
 from fruitjet.core.card import OUTPUTS, ModelCard, read_card
-from fruitjet.core.errors import ModelError
 from fruitjet.core.files import replacing
 from fruitjet.core.letterbox import Shape
 from fruitjet.engines.graph import fix_shape
+from fruitjet.engines.int8.model import without_quantization
 from fruitjet.export.foreign.editing import Builder
 
 _OUTPUT = "output0"
@@ -22,9 +22,7 @@ log = logging.getLogger(__name__)
 
 def write_for_ultralytics(source: Path, output: Path) -> None:
     """The result is no model file: it has no card, and fruitjet reads it as it does Ultralytics' own exports."""
-    card, model = read_card(source), onnx.load_from_string(source.read_bytes())
-    if card.precision != "fp32":
-        raise ModelError("Ultralytics cannot use fruitjet's INT8 scales. Give the model that was quantized.")
+    card, model = read_card(source), without_quantization(onnx.load_from_string(source.read_bytes()))
     if card.tile:
         log.warning("This model was trained on tiles of %d pixels. Ultralytics will run it on whole photos.", card.tile)
     add, (boxes, scores) = Builder(model.graph, "ultralytics"), OUTPUTS

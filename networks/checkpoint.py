@@ -82,8 +82,10 @@ def _runnable(model: Any, size: int) -> tuple[nn.Module, int, int]:
     else:
         network = rebuild_network(model).eval()
         head_stride = max(network.head.strides)
-    channels = _input_channels(model)
-    stride = input_stride(network, head_stride, channels)
+    channels, stride = 3, input_stride(network, head_stride)
+    if stride is None:
+        channels = _input_channels(model)
+        stride = input_stride(network, head_stride, channels) if channels == 1 else None
     images = _picture(channels, 3 * stride if stride else size)  # with no stride, it may still run as it was trained
     classes = _try_out(network, images)
     if isinstance(network, OwnDecoding):

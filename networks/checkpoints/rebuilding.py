@@ -39,8 +39,9 @@ def _can_run(module: Any) -> bool:
 
 
 def find_head(model: Any) -> Any:
-    """Every YOLO's head records its strides and its number of classes."""
-    heads = [part for part in walk(model) if part is not model and {"stride", "nc"} <= view(part).names()]
+    """Every YOLO's head records its strides, and its number of levels or of classes."""
+    parts = ((part, view(part).names()) for part in walk(model) if part is not model)
+    heads = [part for part, names in parts if "stride" in names and names & {"nl", "nc"}]
     if not heads:
         raise ModelError(
             f"The checkpoint's {class_path(model)} is not built like a YOLO detector: no part of it is a head with "

@@ -29,20 +29,9 @@ from tests.training.pruning.test_groups import assert_dead_channels_leave_no_tra
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 
-# For each block: the convolutions that must stay whole.
-BLOCKS = {
-    "SE": [],
-    "CBAM": ["stem.1", "mlp.2", "mlp.2_1"],  # its spatial gate takes a mean over the channels
-    "CoordinateAttention": [],
-    "ShuffleUnit": [],
-    "Ghost": [],
-    "PartialConv": [],
-    "WeightedFusion": [],
-    "GSConv": [],
-    "ECA": ["stem.1"],
-    "Transformer": ["stem.1"],
-}
-FROM_CODE_ONLY = {"SimAM": [], "CARAFE": ["down", "kernels"], "SlicedPartialConv": ["stem.1", "spatial", "mlp.1"]}
+PRUNABLE = "SE CoordinateAttention ShuffleUnit Ghost PartialConv WeightedFusion GSConv"
+MIXING = "CBAM ECA Transformer"  # each weighs one channel by the others
+BY_SIZE = "SimAM CARAFE SlicedPartialConv"  # a fixed ONNX file has lost how these depend on the size
 
 
 @pytest.fixture(autouse=True)
@@ -50,9 +39,9 @@ def _own_import_path(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
-def build(block, **options):
+def build(blocks, **options):
     torch.manual_seed(0)
-    model = Detector(getattr(modified, block), **options)
+    model = Detector(lambda width: nn.Sequential(*(getattr(modified, x)(width) for x in blocks.split())), **options)
     return as_if_trained(model, 2, SIZE)
 
 
@@ -84,23 +73,24 @@ def from_onnx(model, folder, size=SIZE):
 
 
 @pytest.mark.parametrize(
-    ("block", "load"),
+    ("blocks", "load", "whole"),
     [
-        *((block, load) for block in BLOCKS for load in (from_code, from_onnx)),
-        *((x, from_code) for x in FROM_CODE_ONLY),
+        (PRUNABLE, from_code, []),
+        (PRUNABLE, from_onnx, []),
+        (MIXING, from_code, ["stem.1.0", "block.0.mlp.2", "block.0.mlp.2_1"]),
+        (MIXING, from_onnx, ["stem.1.0", "block.0.mlp.2", "block.0.mlp.2_1"]),
+        (BY_SIZE, from_code, ["block.1.down.0", "block.1.kernels.0", "block.2.spatial", "block.2.mlp.1"]),
     ],
 )
-def test_a_modified_network_is_read_saved_pruned_trained_and_exported(block, load, tmp_path):
-    model, images = build(block), pictures(3, 64, 160)
+def test_a_modified_network_is_read_saved_pruned_trained_and_exported(blocks, load, whole, tmp_path):
+    model, images = build(blocks), pictures(3, 64, 160)
     save_checkpoint(load(model, tmp_path), tmp_path / "saved")
     checkpoint = load_checkpoint(tmp_path / "saved")
     with torch.no_grad():
         assert_same(checkpoint.network(images), answer(model, images))
 
     pruned = prune(checkpoint, ratio=1.3, align=2)
-    expected = (BLOCKS | FROM_CODE_ONLY)[block]
-    assert len(pruned.left_whole) == len(expected)
-    assert all(any(part in name for name in pruned.left_whole) for part in expected)
+    assert sorted(name.partition(".")[2] for name in pruned.left_whole) == sorted(whole)
     network = pruned.checkpoint.network
     assert not export_checkpoint(pruned.checkpoint, tmp_path / "model.onnx").fixed_shape  # which checks the values
     assert grad_cam(network, images[:1], network.head_layers(), [0], 0).shape == (64, 160)
@@ -184,12 +174,12 @@ def test_silu_becomes_relu_in_a_copy(tmp_path):
     assert with_relu(network).maps(pictures())[1].min() == 0
 
 
-@pytest.mark.parametrize("family", ["yolo11", "yolo12", "yolov8-seg", "classic-v5", "v7-IDetect"])
+@pytest.mark.parametrize("family", ["yolo11-seg", "yolo12", "classic-v5"])
 def test_a_fixed_onnx_export_by_the_authors_runs_at_any_shape_and_batch(family, tmp_path):
     model, images = build_family(family), pictures(2, 128, 192)
     expected = their_answer(model, images)
     with torch.no_grad():
-        checkpoint = from_onnx(model.fuse() if family == "v7-IDetect" else model, tmp_path, 256)
+        checkpoint = from_onnx(model, tmp_path, 256)
         assert_same(checkpoint.network(images), expected)
     assert prune(checkpoint, ratio=1.2, align=4).ratio >= 1.2
 

@@ -14,7 +14,7 @@ tp = pytest.importorskip("torch_pruning")
 
 
 class C2f_v2(nn.Module):  # noqa: N801
-    """The block that Torch-Pruning's YOLOv8 recipe defines in the script itself."""
+    """The block that Torch-Pruning's YOLOv8 example defines in the script itself."""
 
     __module__ = "__main__"
 

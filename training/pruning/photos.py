@@ -1,5 +1,7 @@
 """The training photos that pruning looks at."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
@@ -12,6 +14,7 @@ from fruitjet.training.data import Batch, Batches
 from fruitjet.training.losses import Targets
 from fruitjet.training.options import TrainOptions
 from fruitjet.training.splits import Splits, load_splits
+from fruitjet.training.tiles import cut_into_tiles
 
 _LABELLED = 32
 _UNLABELLED = 64
@@ -43,6 +46,10 @@ def unlabelled_photos(checkpoint: Checkpoint, photos: Dataset, size: int | None)
 
 
 def _first_batch(checkpoint: Checkpoint, dataset: Dataset, size: int | None, count: int) -> Batch:
-    count = max(2, min(count, len(dataset.samples)))
-    options = TrainOptions(size=size or checkpoint.trained_size, batch=count, augment="none")
-    return next(Batches(dataset, options, checkpoint.stride).epoch(0))
+    """For a model that runs on tiles, the batch is of tiles."""
+    size = checkpoint.input_size(size)
+    if checkpoint.tile:  # cutting every photo would take minutes
+        dataset = replace(dataset, samples=dataset.samples[:: math.ceil(len(dataset.samples) / count)])
+    with cut_into_tiles(dataset, checkpoint.tile, size) as photos:
+        options = TrainOptions(size=size, batch=max(2, min(count, len(photos.samples))), augment="none")
+        return next(Batches(photos, options, checkpoint.stride).epoch(0))

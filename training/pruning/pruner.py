@@ -97,8 +97,7 @@ def prune(
 class TimePruner:
     """Removes the channels that change the detections least for the time that they take, and refits the rest."""
 
-    def __init__(self, checkpoint: Checkpoint, photos: Dataset | Path, size: int) -> None:
-        photos = load_splits(photos).train if isinstance(photos, Path) else photos
+    def __init__(self, checkpoint: Checkpoint, photos: Dataset, size: int) -> None:
         network = checkpoint.trainable
         self._checkpoint = checkpoint
         self._groups = find_groups(network)

@@ -97,6 +97,12 @@ def test_time_pruner_cuts_where_the_time_is(fruit):
     assert widths(TimePruner(checkpoint, load_splits(fruit).train, 64).prune(1.001)) == [16, 16, 32]
 
 
+def test_a_tiled_model_is_shown_tiles(fruit):
+    photos = load_splits(fruit).train
+    assert len(unlabelled_photos(plain(), photos, None)) == 4
+    assert len(unlabelled_photos(replace(plain(), tile=48), photos, None)) == 4 * 5  # four tiles and the whole
+
+
 def test_refitting_brings_the_outputs_back(fruit):
     checkpoint = plain()
     cut, refitted = (
