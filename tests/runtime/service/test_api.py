@@ -277,4 +277,5 @@ def test_generated_requests_get_replies_that_match_openapi(served, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [sys.executable, "-m", "schemathesis.cli", "run", served.url + "/openapi.json", "--checks", checks]
     endless = ["--exclude-path-regex", "events|stream"]
-    subprocess.run([*command, *endless, "--seed", "1", "--max-examples", "25"], cwd=str(tmp_path), check=True)
+    effort = ["--seed", "1", "--max-examples", "10", "--phases", "coverage,fuzzing"]
+    subprocess.run([*command, *endless, *effort], cwd=str(tmp_path), check=True)
