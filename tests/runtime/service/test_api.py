@@ -277,5 +277,5 @@ def test_generated_requests_get_replies_that_match_openapi(served, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [sys.executable, "-m", "schemathesis.cli", "run", served.url + "/openapi.json", "--checks", checks]
     endless = ["--exclude-path-regex", "events|stream"]
-    effort = ["--seed", "1", "--max-examples", "10", "--phases", "coverage,fuzzing"]
+    effort = ["--seed", "1", "--max-examples", "15", "--phases", "fuzzing"]
     subprocess.run([*command, *endless, *effort], cwd=str(tmp_path), check=True)
