@@ -19,7 +19,9 @@ def page() -> HTMLResponse:
 def refusal_page(status: int, cause: str, remedy: str) -> HTMLResponse:
     """Backticks in `remedy` mark a command."""
     remedy = re.sub("`(.+?)`", r"<code>\1</code>", html.escape(remedy))
-    return _document(_read("refusal.html").format(cause=html.escape(cause), remedy=remedy), "", status)
+    head = _read("page.html").partition("<body>")[0]
+    body = f'<p class="logo">fruit<span>jet</span></p><h1>{html.escape(cause)}</h1><p>{remedy}</p>'
+    return _document(f'{head}<body class="refusal">{body}</body></html>', "", status)
 
 
 def _document(markup: str, script: str, status: int = 200) -> HTMLResponse:

@@ -47,7 +47,7 @@ for (const menu of all("#labels, #theme")) {
   menu.value = remembered(menu.id) ?? menu.value;
   menu.onchange = () => (remembered(menu.id, menu.value), showLook());
 }
-prefersDark.onchange = onresize = document.onfullscreenchange = showLook;
+prefersDark.onchange = isPhoneSideways.onchange = onresize = document.onfullscreenchange = showLook;
 byId("full-screen").hidden = !document.fullscreenEnabled;
 byId("full-screen").onclick = () =>
   document.fullscreenElement ? document.exitFullscreen() : document.documentElement.requestFullscreen().then(() => scrollTo(0, 0));
