@@ -39,7 +39,6 @@ const seenIn = (row) => shownCounts(row).filter(([, count]) => count);
 function rowItem({ row, longest }) {
   const name = element("input", { value: row.name, dir: "auto", enterKeyHint: "done", ariaLabel: `Name of ${row.name} on ${row.source}` });
   name.onchange = () => renameRow(row, name);
-  name.onkeydown = ({ key }) => key === "Enter" && name.blur();
   const rename = element("button", { onclick: () => (name.focus(), name.select()) }, "Rename");
   const bars = seenIn(row).map(([label, count]) => {
     const bar = element("span", { title: `${label} ${count}` });
@@ -54,6 +53,7 @@ function rowItem({ row, longest }) {
 }
 
 async function renameRow(row, input) {
+  input.blur(); // puts a phone's keyboard away
   await attempt(`rename ${row.name} on ${row.source}`, async () => {
     const { name } = await call(`api/rows/${row.id}`, { method: "PATCH", body: { name: input.value } });
     row.name = name;
