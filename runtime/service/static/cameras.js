@@ -20,17 +20,18 @@ function updateCameras(sources) {
   // Two cameras can have one name, once the secrets in their addresses are hidden.
   const given = sources.map((stats) => shortName(stats.source.name));
   const names = given.map((name, index) => (given.indexOf(name) === given.lastIndexOf(name) ? name : `${name} (${index})`));
-  if (names.join("\n") !== cameras.map((camera) => camera.name).join("\n")) {
-    cameras = names.map(newCamera);
-    chosen = cameras.find((camera) => camera.name === remembered("camera")) ?? cameras[0];
-    byId("cameras").replaceChildren(...cameras.map((camera) => camera.button));
-    byId("cameras").hidden = !document.body.classList.toggle("several", cameras.length > 1);
-    byId("cameras").scrollTo(chosen.button.offsetLeft, chosen.button.offsetTop);
-  }
+  const areNew = names.join("\n") !== cameras.map((camera) => camera.name).join("\n");
+  if (areNew) cameras = names.map(newCamera);
   for (const camera of cameras) camera.stats = sources[camera.index];
+  if (!areNew) return;
+  byId("cameras").replaceChildren(...cameras.map((camera) => camera.button));
+  byId("cameras").hidden = !document.body.classList.toggle("several", cameras.length > 1);
+  choose(cameras.find((camera) => camera.name === remembered("camera")) ?? cameras[0]);
+  byId("cameras").scrollTo(chosen.button.offsetLeft, chosen.button.offsetTop);
 }
 
 function choose(camera) {
+  if (camera === chosen) return;
   chosen = camera;
   remembered("camera", camera.name);
   pictureRequest?.abort();

@@ -98,7 +98,7 @@ async function switchModel(model) {
 // The confidence has buttons and no slider, because a scroll that starts on a slider moves it.
 byId("conf-down").onclick = () => stepConfidence(-1);
 byId("conf-up").onclick = () => stepConfidence(1);
-byId("conf").onchange = ({ target }) => target.reportValidity() && setConfidence(target.valueAsNumber);
+byId("conf").onchange = ({ target }) => target.reportValidity() && (target.blur(), setConfidence(target.valueAsNumber));
 byId("model").onchange = ({ target }) => switchModel(target.value);
 byId("class-search").oninput = showClasses;
 byId("all-classes").onclick = () => switchClasses(settings.names.filter(matchesSearch), true);
