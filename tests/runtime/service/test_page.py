@@ -15,6 +15,7 @@ from onnx import numpy_helper
 from fruitjet.core.card import ModelCard
 from fruitjet.export.model_file import write_model_file
 from fruitjet.runtime.service.viewers import MAX_VIEWERS
+from fruitjet.runtime.sources import PICTURE_FAULTS
 from tests.runtime.telemetry import boards
 from tests.support import blobs
 from tests.support.browser import PHONE, chromium, throttle, visit
@@ -205,6 +206,17 @@ def test_live_follows_the_picture_and_not_the_stats(served, page):
     expect(page.locator("#state")).to_have_text("Live")
     assert [page.evaluate(SET_HIDDEN, is_hidden) for is_hidden in (True, False)] == ["Waiting", "Waiting"]
     expect(page.locator("#state")).to_have_text("Live")
+
+
+def test_a_blind_camera_is_not_called_live_and_advice_holds_no_commands(served, page):
+    overview, black = served.json("/api/overview"), PICTURE_FAULTS["black"]
+    advice = ["It gives 4.5 frames a second. Add light. Try a smaller --camera-size.", "It is slow. Run: sudo nvpmodel"]
+    overview["sources"][0].update(picture_problem=black, warnings=[black], advice=advice)
+    page.route("**/api/overview", lambda route: route.fulfill(json=overview))
+    visit(page, served)
+    expect(page.locator("#cameras .badge")).to_have_text(["Check", "Live"])
+    expect(page.locator("#warnings")).to_have_text(black)
+    expect(page.locator("#advice li")).to_have_text(["It gives 4.5 frames a second. Add light.", "It is slow."])
 
 
 def test_pictures_shrink_to_suit_the_link(served, page):
