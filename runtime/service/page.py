@@ -9,7 +9,7 @@ from pathlib import Path
 from starlette.responses import HTMLResponse
 
 _FOLDER = Path(__file__).parent / "static"
-_SCRIPTS = ("dom", "api", "cameras", "pictures", "drawing", "readings", "settings", "rows", "recordings", "main")
+_SCRIPTS = ("dom", "api", "cameras", "pictures", "drawing", "readings", "settings", "rows", "map", "recordings", "main")
 
 
 def page() -> HTMLResponse:

@@ -28,7 +28,8 @@ const explain = (error) => (error instanceof Refusal ? withoutCommands(error.mes
 /** Repeats a step for ever, but not while the page is hidden, which spares the board and the battery. */
 async function repeat(step, pause, onFailure = () => {}) {
   for (;;) {
-    if (document.hidden) await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
+    if (document.hidden)
+      await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
     try {
       await step();
       if (pause) await sleep(pause);
@@ -82,4 +83,5 @@ function onPress(id, action) {
 }
 
 byId("dismiss").onclick = () => (byId("notice").hidden = true);
-for (const link of all("[data-download]")) Object.assign(link, { href: withToken(link.dataset.download), download: "" });
+for (const link of all("[data-download]"))
+  Object.assign(link, { href: withToken(link.dataset.download), download: "" });

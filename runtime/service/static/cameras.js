@@ -12,14 +12,22 @@ function newCamera(name, index) {
   const camera = { name, index, picture: null, history: [], refusal: "" };
   camera.thumbnail = element("canvas");
   camera.badge = element("span");
-  camera.button = element("button", { onclick: () => choose(camera) }, camera.thumbnail, element("bdi", {}, name), camera.badge);
+  camera.button = element(
+    "button",
+    { onclick: () => choose(camera) },
+    camera.thumbnail,
+    element("bdi", {}, name),
+    camera.badge,
+  );
   return camera;
 }
 
 function updateCameras(sources) {
   // Two cameras can have one name, once the secrets in their addresses are hidden.
   const given = sources.map((stats) => shortName(stats.source.name));
-  const names = given.map((name, index) => (given.indexOf(name) === given.lastIndexOf(name) ? name : `${name} (${index})`));
+  const names = given.map((name, index) =>
+    given.indexOf(name) === given.lastIndexOf(name) ? name : `${name} (${index})`,
+  );
   const areNew = names.join("\n") !== cameras.map((camera) => camera.name).join("\n");
   if (areNew) cameras = names.map(newCamera);
   for (const camera of cameras) camera.stats = sources[camera.index];
@@ -43,7 +51,8 @@ function choose(camera) {
 function stateOf({ name, picture, stats, refusal }) {
   const age = picture ? now() - picture.captured : Infinity;
   const isFresh = age < LIVE_SECONDS + 1 / (stats.fps || Infinity);
-  if (isFresh && !stats.problem) return stats.picture_problem ? { label: "Check", kind: "wary" } : { label: "Live", kind: "live" };
+  if (isFresh && !stats.problem)
+    return stats.picture_problem ? { label: "Check", kind: "wary" } : { label: "Live", kind: "live" };
   if (offline) return { label: "Offline", problem: `${offline} Trying again…` };
   if (!stats.model) return { label: "Starting", problem: withoutCommands(stats.problem ?? "") };
   if (stats.problem) return { label: "No picture", problem: `${name}: ${withoutCommands(stats.problem)}` };

@@ -9,7 +9,13 @@ function drawPicture(camera) {
   if (camera.picture) view.style.setProperty("--aspect", width / height);
   const shownWidth = Math.min(view.clientWidth, (view.clientHeight * width) / height);
   const density = Math.min(devicePixelRatio, 2);
-  paint(byId("picture"), camera.picture, shownWidth * density, density * (shownWidth < 500 ? 1 : 1.4), byId("labels").value);
+  paint(
+    byId("picture"),
+    camera.picture,
+    shownWidth * density,
+    density * (shownWidth < 500 ? 1 : 1.4),
+    byId("labels").value,
+  );
   if (!camera.stats.source.counted) showCounts();
 }
 
@@ -32,7 +38,10 @@ function drawBox(pen, { box: [left, top, right, bottom], label, track_id }, unit
   const isWaiting = track_id === null;
   const line = (isWaiting ? 1.2 : 1.8) * unit;
   pen.setLineDash(isWaiting ? [3 * unit, 3 * unit] : []);
-  for (const [colour, width] of [["#000a", line + unit], [colourOf(label), line]]) {
+  for (const [colour, width] of [
+    ["#000a", line + unit],
+    [colourOf(label), line],
+  ]) {
     Object.assign(pen, { strokeStyle: colour, lineWidth: width });
     pen.strokeRect(left - line / 2, top - line / 2, right - left + line, bottom - top + line);
   }

@@ -45,12 +45,17 @@ function showLook() {
 
 for (const menu of all("#labels, #theme")) {
   menu.value = remembered(menu.id) ?? menu.value;
-  menu.onchange = () => (remembered(menu.id, menu.value), showLook());
+  menu.onchange = () => {
+    remembered(menu.id, menu.value);
+    showLook();
+  };
 }
 prefersDark.onchange = isPhoneSideways.onchange = onresize = document.onfullscreenchange = showLook;
 byId("full-screen").hidden = !document.fullscreenEnabled;
 byId("full-screen").onclick = () =>
-  document.fullscreenElement ? document.exitFullscreen() : document.documentElement.requestFullscreen().then(() => scrollTo(0, 0));
+  document.fullscreenElement
+    ? document.exitFullscreen()
+    : document.documentElement.requestFullscreen().then(() => scrollTo(0, 0));
 
 async function saveForLabelling(camera) {
   await call(`api/collect?source=${camera.index}`, { method: "POST" });

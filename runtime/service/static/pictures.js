@@ -9,7 +9,10 @@ let pictureRequest = null;
 async function fetchPicture(camera, side, after, options) {
   const asked = now();
   const read = async (reply) => ({ answered: now(), reply, form: reply.status === 200 && (await reply.formData()) });
-  const { answered, reply, form } = await call(`api/frame?source=${camera.index}&after=${after}&side=${side}`, { ...options, read });
+  const { answered, reply, form } = await call(`api/frame?source=${camera.index}&after=${after}&side=${side}`, {
+    ...options,
+    read,
+  });
   if (!form) return null;
   const [sequence, age, waited] = ["X-Sequence", "X-Age", "X-Waited"].map((name) => Number(reply.headers.get(name)));
   const times = { total: now() - asked - waited, transfer: now() - answered };
@@ -31,8 +34,9 @@ function setPicture(camera, picture) {
 function adapt({ total, transfer }) {
   const { clientWidth, clientHeight } = byId("view");
   const isSharpEnough = 1.2 * SIDES[level] >= Math.max(clientWidth, clientHeight) * Math.min(devicePixelRatio, 2);
-  if (total > 0.8 || (level > SMALL && transfer > 0.25)) level = Math.max(0, level - 1);
-  else if (total < 0.5 && (level < SMALL || transfer < 0.06) && !isSharpEnough) level = Math.min(level + 1, SIDES.length - 1);
+  if (total > 0.75 || (level > SMALL && transfer > 0.25)) level = Math.max(0, level - 1);
+  else if (total < 0.45 && (level < SMALL || transfer < 0.06) && !isSharpEnough)
+    level = Math.min(level + 1, SIDES.length - 1);
 }
 
 async function followChosenCamera() {

@@ -11,7 +11,8 @@ function shownCounts({ counts, hidden }) {
 
 /** Photos are not tracked, so they have no rows: their counts are those of the picture on screen. */
 function tallyOf({ stats, picture }) {
-  if (stats.source.counted) return { title: stats.row?.name ?? "Total", counts: shownCounts(stats), total: stats.total };
+  if (stats.source.counted)
+    return { title: stats.row?.name ?? "Total", counts: shownCounts(stats), total: stats.total };
   const labels = picture?.result.detections.map((detection) => detection.label) ?? [];
   const counts = [...new Set(labels)].sort().map((name) => [name, labels.filter((label) => label === name).length]);
   return { title: "This photo", counts, total: labels.length };
@@ -21,11 +22,15 @@ function showCounts() {
   const { title, counts, total } = tallyOf(chosen);
   setText(byId("row"), title);
   setText(byId("total"), number(total));
-  fill("counts", counts.map(([name, count]) => [name, count, colourOf(name)]), ([name, count]) =>
-    element("li", {}, ...classLabel(name), element("b", {}, number(count))));
+  fill(
+    "counts",
+    counts.map(([name, count]) => [name, count, colourOf(name)]),
+    ([name, count]) => element("li", {}, ...classLabel(name), element("b", {}, number(count))),
+  );
 }
 
-const figure = (value, unit, digits = 0) => (value === null || value === undefined ? null : `${value.toFixed(digits)}${unit}`);
+const figure = (value, unit, digits = 0) =>
+  value === null || value === undefined ? null : `${value.toFixed(digits)}${unit}`;
 
 function extendHistories() {
   for (const { history, stats } of cameras) {
@@ -78,7 +83,8 @@ function showBoard() {
   const { stats } = chosen;
   const readings = Object.entries(offline ? { Connection: "None" } : readingsOf(stats)).filter(([, text]) => text);
   fill("readings", readings, ([name, text]) => element("div", {}, element("dt", {}, name), element("dd", {}, text)));
-  for (const id of ["advice", "warnings"]) fill(id, offline ? [] : stats[id], (text) => element("li", {}, withoutCommands(text)));
+  for (const id of ["advice", "warnings"])
+    fill(id, offline ? [] : stats[id], (text) => element("li", {}, withoutCommands(text)));
   byId("has-advice").hidden = !byId("advice").children.length;
   byId("loading").hidden = Boolean(offline) || !stats.loading;
   byId("recording").hidden = Boolean(offline || stats.recording_problem) || !stats.recording;

@@ -1,4 +1,4 @@
-// A day's rows, as a list that is also their chart, and the plot of where their fruit are.
+// A day's rows, as a list that is also their chart.
 
 let rows = []; // newest first
 
@@ -29,17 +29,34 @@ function showRows() {
   const shown = rowsOfDay().map(upToDate);
   const longest = Math.max(1, ...shown.map((row) => row.total));
   const classes = [...new Set(shown.flatMap((row) => seenIn(row).map(([name]) => name)))];
-  setText(byId("day-total"), shown.length ? `${number(sum(shown.map((row) => row.total)))} counted on ${byId("day").value}` : "");
+  setText(
+    byId("day-total"),
+    shown.length ? `${number(sum(shown.map((row) => row.total)))} counted on ${byId("day").value}` : "",
+  );
   byId("legend").replaceChildren(...classes.map((name) => element("li", {}, ...classLabel(name))));
-  fill("row-list", shown.map((row) => ({ row, longest, model: settings?.model })), rowItem);
+  // The model is part of each item because it decides the colours.
+  fill(
+    "row-list",
+    shown.map((row) => ({ row, longest, model: settings?.model })),
+    rowItem,
+  );
 }
 
 const seenIn = (row) => shownCounts(row).filter(([, count]) => count);
 
 function rowItem({ row, longest }) {
-  const name = element("input", { value: row.name, dir: "auto", enterKeyHint: "done", ariaLabel: `Name of ${row.name} on ${row.source}` });
+  const name = element("input", {
+    value: row.name,
+    dir: "auto",
+    enterKeyHint: "done",
+    ariaLabel: `Name of ${row.name} on ${row.source}`,
+  });
   name.onchange = () => renameRow(row, name);
-  const rename = element("button", { onclick: () => (name.focus(), name.select()) }, "Rename");
+  const rename = element("button", {}, "Rename");
+  rename.onclick = () => {
+    name.focus();
+    name.select();
+  };
   const bars = seenIn(row).map(([label, count]) => {
     const bar = element("span", { title: `${label} ${count}` });
     Object.assign(bar.style, { width: `${(100 * count) / longest}%`, background: colourOf(label) });
@@ -47,9 +64,19 @@ function rowItem({ row, longest }) {
   });
   const time = `${clockOf(row.started)} to ${row.ended ? clockOf(row.ended) : "now"}`;
   const counts = seenIn(row).map(([label, count]) => `${isolated(label)}\u00a0${number(count)}`);
-  const details = [[isolated(shortName(row.source)), time], counts].map((parts) => element("small", {}, parts.join(" · ")));
+  const details = [[isolated(shortName(row.source)), time], counts].map((parts) =>
+    element("small", {}, parts.join(" · ")),
+  );
   const total = element("b", {}, number(row.total));
-  return element("li", {}, name, rename, total, element("div", { className: "bar" }, ...bars), element("p", {}, ...details));
+  return element(
+    "li",
+    {},
+    name,
+    rename,
+    total,
+    element("div", { className: "bar" }, ...bars),
+    element("p", {}, ...details),
+  );
 }
 
 async function renameRow(row, input) {
@@ -71,58 +98,6 @@ function startRow(camera) {
     setTimeout(() => Promise.allSettled([refreshOverview(), refreshRows()])); // once this action has ended
     return `Started ${[...new Set(started.map((row) => row.name))].join(" and ")} on ${where}.`;
   });
-}
-
-async function refreshMap() {
-  if (!rows.length) await refreshRows();
-  const names = new Map(rowsOfDay().map((row) => [row.id, row.name]));
-  const places = names.size ? await call(`api/map?first_row=${Math.min(...names.keys())}`) : [];
-  const shown = places.filter((place) => names.has(place.row));
-  const fix = chosen.stats.gps?.fix ? "" : "The GPS has no fix now. ";
-  setText(byId("fix"), fix + (shown.length ? "North is up. A larger dot is more fruit." : "No fruit has a position yet."));
-  byId("plot").hidden = !shown.length;
-  if (shown.length) plot(byId("plot"), shown, names);
-}
-
-/** A field is small enough to be flat. Gives metres east and south of its middle. */
-function inMetres(places) {
-  const [first] = places;
-  const east = places.map(({ longitude }) => (longitude - first.longitude) * Math.cos((first.latitude * Math.PI) / 180));
-  const south = places.map(({ latitude }) => first.latitude - latitude);
-  return [east, south].map((degrees) => {
-    const middle = (Math.min(...degrees) + Math.max(...degrees)) / 2;
-    return degrees.map((value) => 111200 * (value - middle));
-  });
-}
-
-function plot(canvas, places, names) {
-  const { clientWidth: width, clientHeight: height } = canvas;
-  Object.assign(canvas, { width: 2 * width, height: 2 * height });
-  const pen = canvas.getContext("2d");
-  pen.scale(2, 2);
-  const [east, south] = inMetres(places);
-  const scale = Math.min((width / 2 - 40) / Math.max(1, ...east), (height / 2 - 40) / Math.max(1, ...south));
-  const most = Math.max(...places.map((place) => place.fruit));
-  const labels = new Map();
-  pen.fillStyle = "#e0263fb0";
-  places.forEach(({ row, fruit }, index) => {
-    const [x, y] = [width / 2 + scale * east[index], height / 2 + scale * south[index]];
-    pen.beginPath();
-    pen.arc(x, y, 1 + 3.5 * Math.sqrt(fruit / most), 0, 2 * Math.PI);
-    pen.fill();
-    if (!labels.has(names.get(row))) labels.set(names.get(row), [x, y - 10]);
-  });
-  Object.assign(pen, { fillStyle: getComputedStyle(canvas).color, font: "700 13px system-ui, sans-serif", textAlign: "center" });
-  const placed = [];
-  for (const [name, [x, y]] of labels) {
-    if (placed.some(([left, top]) => Math.abs(left - x) < 70 && Math.abs(top - y) < 15)) continue;
-    pen.fillText(name, x, y, 70);
-    placed.push([x, y]);
-  }
-  const metres = 10 ** Math.floor(Math.log10(width / 2 / scale));
-  pen.fillRect(12, height - 12, metres * scale, 3);
-  pen.textAlign = "left";
-  pen.fillText(`${metres} m`, 12, height - 17);
 }
 
 byId("day").onchange = showRows;

@@ -39,10 +39,14 @@ function showClasses() {
   const names = [...new Set(settings.names)];
   byId("class-tools").hidden = names.length <= FEW_CLASSES;
   if (byId("class-tools").hidden) byId("class-search").value = "";
-  fill("classes", names.map((name) => [name, colourOf(name)]), ([name]) => {
-    const onclick = () => switchClasses([name], !isClassOn(name));
-    return element("button", { onclick }, ...classLabel(name));
-  });
+  fill(
+    "classes",
+    names.map((name) => [name, colourOf(name)]),
+    ([name]) => {
+      const onclick = () => switchClasses([name], !isClassOn(name));
+      return element("button", { onclick }, ...classLabel(name));
+    },
+  );
   all("#classes button").forEach((button, index) => {
     button.setAttribute("aria-pressed", isClassOn(names[index]));
     button.hidden = !matchesSearch(names[index]);
@@ -73,7 +77,9 @@ async function sendChanges() {
   while (wanted.conf !== null || wanted.classes.size) {
     await sleep(0.3);
     const [conf, classes] = [wanted.conf, [...wanted.classes]];
-    const [show, hide] = [true, false].map((state) => classes.filter(([, isOn]) => isOn === state).map(([name]) => name));
+    const [show, hide] = [true, false].map((state) =>
+      classes.filter(([, isOn]) => isOn === state).map(([name]) => name),
+    );
     const what = [conf !== null && "the confidence", classes.length && "the classes"].filter(Boolean).join(" or ");
     await attempt(`change ${what}`, () => patchSettings({ conf, show, hide }));
     if (wanted.conf === conf) wanted.conf = null;
@@ -98,7 +104,11 @@ async function switchModel(model) {
 // The confidence has buttons and no slider, because a scroll that starts on a slider moves it.
 byId("conf-down").onclick = () => stepConfidence(-1);
 byId("conf-up").onclick = () => stepConfidence(1);
-byId("conf").onchange = ({ target }) => target.reportValidity() && (target.blur(), setConfidence(target.valueAsNumber));
+byId("conf").onchange = ({ target }) => {
+  if (!target.reportValidity()) return;
+  target.blur();
+  setConfidence(target.valueAsNumber);
+};
 byId("model").onchange = ({ target }) => switchModel(target.value);
 byId("class-search").oninput = showClasses;
 byId("all-classes").onclick = () => switchClasses(settings.names.filter(matchesSearch), true);
