@@ -97,7 +97,7 @@ def _follow_loading(start_status: Callable[[], Optional[int]], progress: Progres
         if time.monotonic() > deadline:
             raise FruitjetError(f"The model did not load within {_LOAD_S // 3600} hours. {stage}")
         if stats.get("problem") and not stats.get("model_hash"):
-            stage = stats["problem"]  # which says how far the build has come
+            stage = stats["problem"].replace("The model is not ready. ", "")  # the rest says how far it has come
         progress(stage, 0, 0)
         time.sleep(_POLL_S)
 
