@@ -39,7 +39,7 @@ class Batch(NamedTuple):
 
 
 class Counting:
-    """The pipeline's thread tracks, and any thread may do the rest.
+    """One thread prepares, one tracks, and any thread may do the rest.
 
     A video that loops shows the same fruit on every pass, so each complete pass replaces what its row held.
     """
@@ -49,7 +49,7 @@ class Counting:
         self.has_tracked = False  # since the last snapshot
         self.is_paused = False  # results then pass through with no track ids
         self._gps, self._loops = gps, loops
-        self._lock = threading.Lock()
+        self._lock, self._preparing = threading.Lock(), threading.Lock()
         # Until the log says which ids have been used, start where a repeat is all but impossible.
         self._first_id = 10**9 + secrets.randbelow(10**12)
         self._tracker = Tracker(first_id=self._first_id)
@@ -61,7 +61,7 @@ class Counting:
 
     def prepare(self, frame: Frame) -> None:
         """Call it once the engine has the frame, so that the two work side by side."""
-        with self._lock:
+        with self._preparing:
             self._in_flight.append(frame)
             self._tracker.prepare(frame)
 
@@ -131,9 +131,10 @@ class Counting:
             self.is_paused = False
 
     def _replace_tracker(self, first_id: int, memory: Optional[bytes] = None) -> None:
-        self._tracker = Tracker(first_id=first_id, memory=memory)
-        for frame in self._in_flight:  # or it would meet each frame after the next one, for as long as they overlap
-            self._tracker.prepare(frame)
+        with self._preparing:
+            self._tracker = Tracker(first_id=first_id, memory=memory)
+            for frame in self._in_flight:  # or it would meet each frame after the next, for as long as they overlap
+                self._tracker.prepare(frame)
 
     def _follow_passes(self, number: int) -> None:
         if number <= self._last_number:

@@ -12,6 +12,8 @@ _MARGIN, _MARGIN_MS = 0.25, 2.0
 class Pacer:
     def __init__(self, engine: Engine) -> None:
         self.inferences = 1  # that a frame takes: with tiles, one for each and one for the whole
+        # A CPU's results wait in order behind a slow one. A GPU's wait only for tracking, and would just grow old.
+        self.most_unpublished = 1 + engine.depth * (1 if engine.info.on_gpu else 2)
         self._lanes = engine.lanes
         self._queues_ahead = engine.info.on_gpu  # a CPU has no spare core to prepare a frame on
         self._next_due = math.inf

@@ -31,10 +31,13 @@ class _Job(NamedTuple):
 
 
 class Pipeline:
-    """Captures from `start()`, and detects from the first `use()`."""
+    """Captures from `start()`, and detects from the first `use()`.
+
+    One thread submits frames and another tracks and publishes results, so that neither waits for the other.
+    """
 
     def __init__(self, sources: Sequence[Source], logs: Sequence[Optional[SourceLog]]) -> None:
-        self._wake = threading.Event()
+        self._may_submit, self._may_publish = threading.Event(), threading.Event()
         self.channels = [
             Channel(source, Feed(source, self._on_frame), source_log, len(sources))
             for source, source_log in zip(sources, logs)
@@ -47,7 +50,7 @@ class Pipeline:
         self._closing = self._wants_frame = False
         self._failure: Optional[str] = None
         self._progressed = self._tiles_done_by = time.monotonic()
-        self._thread = threading.Thread(target=self._run, name="fruitjet-pipeline", daemon=True)
+        self._threads: List[threading.Thread] = []
 
     def start(self) -> None:
         for channel in self.channels:
@@ -57,9 +60,10 @@ class Pipeline:
         """Once this returns, the previous detector gets no more frames. `usual` is for one inference."""
         with self._swapping:
             self._detector, self._usual, self._pacer = detector, usual, Pacer(detector.engine)
-        if self._thread.ident is None:
+        if not self._threads:
             self._progressed = time.monotonic()
-            self._thread.start()
+            self._start_worker("fruitjet-submit", self._may_submit, self._submit_due)
+            self._start_worker("fruitjet-publish", self._may_publish, self._publish_finished)
 
     def detect(self, frame: Frame) -> Result:
         """A picture from outside, between the sources' frames."""
@@ -71,7 +75,7 @@ class Pipeline:
         for channel in self.channels:
             if not channel.feed.is_alive():
                 return f"The reader of {channel.source.name} has died."
-        if self._failure or self._thread.ident is None:
+        if self._failure or not self._threads:
             return self._failure
         stalled = time.monotonic() - max(self._progressed, self._tiles_done_by)
         if stalled > max(_HUNG_AFTER_S, _HUNG_AFTER_INFERENCES * self._usual.inference_ms / 1e3):
@@ -80,31 +84,36 @@ class Pipeline:
 
     def close(self) -> None:
         self._closing = True
-        self._wake.set()
+        self._may_submit.set()
+        self._may_publish.set()
         releases = [threading.Thread(target=channel.feed.close) for channel in self.channels]
         for release in releases:  # together, because each frozen camera takes its time
             release.start()
-        for thread in (*releases, self._thread):
-            if thread.ident is not None:
-                thread.join()
+        for thread in (*releases, *self._threads):
+            thread.join()
 
-    def _run(self) -> None:
-        try:
-            while not self._closing:
-                self._wake.clear()
-                self._submit_due()  # first, so that the engine works while results are tracked and published
-                self._publish_finished()
-                self._progressed = self._jobs[0].submitted if self._jobs else time.monotonic()
-                self._wake.wait(min(self._submit_due(), 1.0))
-        except Exception as error:
-            log.exception("The pipeline stopped")
-            self._failure = f"The pipeline stopped: {error}"
+    def _start_worker(self, name: str, wake: threading.Event, step: Callable[[], float]) -> None:
+        """`step` gives the seconds until it is worth calling again, unless `wake` is set sooner."""
+
+        def run() -> None:
+            try:
+                while not self._closing:
+                    wake.wait(min(step(), 1.0))
+                    wake.clear()
+            except Exception as error:
+                log.exception("The pipeline stopped")
+                self._failure = f"The pipeline stopped: {error}"
+
+        self._threads.append(threading.Thread(target=run, name=name, daemon=True))
+        self._threads[-1].start()
 
     def _submit_due(self) -> float:
-        """Gives the seconds until it is worth calling again, if no frame or result arrives sooner."""
-        while len(self._jobs) <= 2 * self._detector.engine.depth:  # results wait in order behind a slow one
-            now = time.monotonic()
-            running = sum(not job.future.done() for job in self._jobs)
+        while not self._closing:
+            now, jobs = time.monotonic(), list(self._jobs)
+            self._progressed = jobs[0].submitted if jobs else now
+            if len(jobs) >= self._pacer.most_unpublished:
+                break
+            running = sum(not job.future.done() for job in jobs)
             delay = self._pacer.delay(running, now)
             if delay > 0:
                 return delay
@@ -126,9 +135,11 @@ class Pipeline:
                 future, count = self._submit(frame)
                 self._pacer.inferences = count
                 future.add_done_callback(self._finished)
-                self._jobs.append(_Job(index, future, now, count))
                 if channel.log:
                     channel.log.counting.prepare(frame)
+                self._jobs.append(_Job(index, future, now, count))  # only now, as tracking must follow preparing
+                if future.done():
+                    self._may_publish.set()
                 return True
         return False
 
@@ -143,18 +154,23 @@ class Pipeline:
 
     def _on_frame(self) -> None:
         if self._wants_frame:  # a busy engine's next result wakes the thread anyway
-            self._wake.set()
+            self._may_submit.set()
 
     def _finished(self, future: "Future[Result]") -> None:
         # The device moved on to the queued frame while this one's NMS ran.
         self._pacer.began(time.monotonic() - self._usual.postprocess_ms / 1e3, self._usual)
-        self._wake.set()
+        self._may_submit.set()
+        self._may_publish.set()
 
-    def _publish_finished(self) -> None:
+    def _publish_finished(self) -> float:
         while self._jobs and self._jobs[0].future.done():
-            job = self._jobs.popleft()
+            job = self._jobs[0]
             result = self.channels[job.channel].publish(job.future.result(), self.hidden)
             share = 0.2 / job.inferences
             self._usual = StageTimes._make([0.8 * old + share * new for old, new in zip(self._usual, result.times)])
             for listener in self.listeners:
                 listener(job.channel, result)
+            self._jobs.popleft()
+            if len(self._jobs) + 1 >= self._pacer.most_unpublished:
+                self._may_submit.set()
+        return math.inf
