@@ -111,14 +111,22 @@ class AnchorHead(Head):
         return _rows(boxes, 4), scores
 
 
-def same_rows(first: Dense, second: Dense) -> bool:
-    """Whether two networks gave the same boxes and scores. Heads list their rows in different orders."""
+def same_rows(first: Dense, second: Dense, exact: bool = False) -> bool:
+    """Whether two networks gave the same boxes and scores. Heads list their rows in different orders.
+
+    `exact` is for networks that share their layers. Others round differently, and a few rows may magnify that.
+    """
     if [x.shape for x in first] != [x.shape for x in second]:
         return False
     (boxes, scores), (other_boxes, other_scores) = ([x.sort(1).values for x in dense] for dense in (first, second))
-    # A trial picture scores near zero everywhere, so scores are compared mainly by ratio.
-    agreeing = boxes.isclose(other_boxes, rtol=1e-3, atol=0.1), scores.isclose(other_scores, rtol=5e-3, atol=1e-6)
-    return all(x.float().mean() >= 0.99 for x in agreeing)  # a few rows may magnify rounding
+
+    def agree(slack: float, share: float) -> bool:
+        # A trial picture scores near zero everywhere, so scores are compared by ratio, above ONNX Runtime's error.
+        close_scores = scores.isclose(other_scores, rtol=1e-3 * slack, atol=1e-20 if exact else 1e-6)
+        close_boxes = boxes.isclose(other_boxes, rtol=1e-4 * slack, atol=0.01 * slack)
+        return all(x.sum() >= share * x.numel() for x in (close_boxes, close_scores))
+
+    return agree(1, share=1) if exact else agree(10, share=0.99) and agree(100, share=1)
 
 
 def _run_level(branches: Sequence[nn.Module], maps: Tensor | Sequence[Tensor]) -> Level:

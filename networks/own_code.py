@@ -75,7 +75,7 @@ def with_our_head(own: "OwnDecoding", images: Tensor) -> nn.Module:
     with suppress(AttributeError, ModelError, RuntimeError, TypeError, ValueError):
         swapped = copy.deepcopy(own.model)
         swapped.model[-1] = _OurDecoding(swapped.model[-1]).eval()
-        if same_rows(own(images), swapped(images)):
+        if same_rows(own(images), swapped(images), exact=True):
             return swapped
     return own
 

@@ -29,7 +29,7 @@ from fruitjet.networks.graph.steps import (
     wiring,
 )
 
-END = 2**62  # past the end of any axis
+_END = 2**62  # past the end of any axis
 
 Growth = list[set[int]]  # for each of some numbers, the input's axes that it is proportional to
 
@@ -84,10 +84,10 @@ class Sizes:
         for index, axis in enumerate(axes):
             grows = _growth(x)[axis]
             if grows and values[index] >= x.shape[axis]:
-                values[index] = END
+                values[index] = _END
             # Coordinate attention lays a column and a row end to end, and cuts them apart again.
             is_sum = x.probes[2].shape[axis] < 2 * x.shape[axis] and {HEIGHT, WIDTH} <= grows
-            growth.append(set() if not 1 < values[index] < END else {HEIGHT} if is_sum else grows)
+            growth.append(set() if not 1 < values[index] < _END else {HEIGHT} if is_sum else grows)
         return self._stretched(numbers(*values), growth)
 
     def _stretched(self, values: Value, growth: Growth) -> Value:
