@@ -99,7 +99,10 @@ def time_serial(detector: Detector, frames: Iterator[Frame], progress: Progress)
         stages.append(detector.detect_frame(frame).times)
         latencies.append((time.perf_counter() - started) * 1e3)
         progress("Timing single frames", done, warm + timed)
-    return Serial(StageTimes(*np.mean(stages[warm:], axis=0).tolist()), Percentiles.of(latencies[warm:]), timed)
+    means = np.mean(stages[warm:], axis=0)
+    if per_frame > 1:  # tiles overlap in the engine, so their times add up to more than the frame took
+        means *= np.mean(latencies[warm:]) / means.sum()
+    return Serial(StageTimes(*means.tolist()), Percentiles.of(latencies[warm:]), timed)
 
 
 def _keep_full(engine: Engine, image: np.ndarray) -> Iterator[None]:

@@ -65,7 +65,7 @@ def test_single_frames_give_the_papers_figure_and_percentiles(clock, tile, warm,
 
     frames = (SimpleNamespace(shape=Shape(720, 1280), milliseconds=each) for each in [900] * warm + [*range(1, 101)])
     serial = timing.time_serial(SimpleNamespace(detect_frame=detect_frame, tile=tile), frames, no_progress)
-    assert serial.fps == pytest.approx(1000 / (2 + (1 + timed) / 2 + 7.5))
+    assert serial.fps == pytest.approx(1000 / ((1 + timed) / 2 + (0 if tile else 2 + 7.5)))
     assert serial.latency_ms == pytest.approx([1 + share * (timed - 1) for share in (0.5, 0.95, 0.99)])
 
 
