@@ -5,7 +5,11 @@ import click
 
 @click.command("address")
 def command() -> None:
-    """Show the service's address again, with a QR code for a phone."""
+    """Show the service's address again, with a QR code for a phone.
+
+    \b
+    Example: fruitjet address
+    """
     from fruitjet.runtime.service.access import last_address
 
     print_address(*last_address())
