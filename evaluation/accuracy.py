@@ -94,7 +94,7 @@ def evaluate(detector: Detector, dataset: Dataset, progress: Progress = no_progr
     """Classes are matched by name. The detector runs at SCORING_THRESHOLDS, and gets its own back afterwards."""
     dataset = renumber(dataset, detector.names)
     names, truths = dataset.names, [sample.labels for sample in dataset.samples]
-    is_labelled = count_labels(truths, len(names)).any(axis=0)
+    is_labelled = count_labels(truths, len(names)).sum(axis=0) > 0
     detections = _detect(detector, dataset, np.flatnonzero(is_labelled[first_class_ids(names)]), progress)
     scores = score(truths, detections, names)
     scored = scored_detections(detections, names, scores.max_detections)
@@ -128,7 +128,7 @@ def _detect(detector: Detector, dataset: Dataset, class_ids: np.ndarray, progres
 def _details(
     truths: List[Labels], detections: List[Detections], outcomes: List[Outcome], is_labelled: np.ndarray
 ) -> Tuple[Dict[str, Optional[float]], ...]:
-    classes, labelled = len(is_labelled), np.flatnonzero(is_labelled)
+    classes, labelled = len(is_labelled), np.flatnonzero(is_labelled).tolist()
     by_size = {size: average_precisions(truths, detections, classes, size) for size in SIZES}
     errors = np.array([outcome.count_errors(classes) for outcome in outcomes])
     return tuple(
@@ -136,7 +136,7 @@ def _details(
             **{f"ap_{size}": _mean([aps[each] for each in group if each in aps]) for size, aps in by_size.items()},
             **_count_figures(errors[:, group].sum(axis=1)),
         }
-        for group in (labelled, *labelled[:, None])
+        for group in (labelled, *([class_id] for class_id in labelled))
     )
 
 
@@ -154,7 +154,7 @@ def _count_figures(errors: np.ndarray) -> Dict[str, float]:
 
 
 def _photo_json(name: str, outcome: Outcome) -> Dict[str, Any]:
-    hits, misses, false_alarms = map(len, outcome[:3])
+    hits, misses, false_alarms = len(outcome.hits), len(outcome.misses), len(outcome.false_alarms)
     return {
         "photo": name,
         "labels": hits + misses,

@@ -87,8 +87,8 @@ def submit_tiles(frame: Frame, tile: int, submit: Callable[[Frame], "Future[Resu
     if len(places) == 1:
         return submit(frame)
     pixels = frame.pixels if frame.pixels.shape == frame.shape else Pixels.of(frame.image)
-    parts = [*(submit(Frame(_cut(pixels, place))) for place in places), submit(frame)]
-    return _when_all(parts, lambda results: _combine(results, places, iou))
+    pictures = [*(Frame(_cut(pixels, place)) for place in places), frame]
+    return _when_all(list(map(submit, pictures)), lambda results: _combine(results, places, iou))
 
 
 def _spans(side: int, tile: int) -> List[Tuple[int, int]]:

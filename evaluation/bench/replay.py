@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Optional
 
 from fruitjet.runtime import Frame
-from fruitjet.runtime.sources.base import Frames, Source
+from fruitjet.runtime.sources.base import Arrivals, Frames, Source
 from fruitjet.runtime.sources.video import USUAL_FPS
 
 _SIMULATED_FRAMES = 8  # few, because they count towards the peak memory
@@ -27,7 +27,7 @@ class Replay(Source):
             for number, frame in enumerate(frames):
                 yield Frame(frame.pixels, frame.source, number, offset=self._offset(number), shape=frame.shape)
 
-    def live(self, stop: threading.Event) -> Frames:
+    def live(self, stop: threading.Event) -> Arrivals:
         return self._source.live(stop)
 
     def _offset(self, number: int) -> Optional[float]:

@@ -115,7 +115,7 @@ def _split_files(folder: Path) -> Dict[Path, str]:
     files = [file for file in list_files(folder, (".json", ".xml", ".csv")) if file.stem.lower() not in stems]
     # COCO's own download keeps captions and keypoints beside the boxes.
     instances = [file for file in files if file.match("instances*.json")]
-    forms = dict.fromkeys(instances, "COCO") or {file: form_of(file) for file in files}
+    forms = {file: "COCO" if instances else form_of(file) for file in instances or files}
     form = next((form for form in _SPLIT_FORMS if form in forms.values()), None)
     # A CSV or CVAT file is often an old conversion of the photos' own label files.
     if form is None or (form != "COCO" and _own_label_files(photos)[1].found):
