@@ -39,8 +39,10 @@ Predict = Callable[[Path], Detections]
 def sahi(model: Path, conf: float, overlap: float) -> Predict:
     import torch
     from sahi import AutoDetectionModel
+    from sahi.postprocess.backends import set_postprocess_backend
     from sahi.predict import get_sliced_prediction
 
+    set_postprocess_backend("torchvision")  # its NumPy merge takes most of a minute for a mosaic's doubtful boxes
     loaded = AutoDetectionModel.from_pretrained(
         "ultralytics", str(model), confidence_threshold=conf, device="cpu", image_size=TILE
     )
@@ -97,7 +99,7 @@ def measure_accuracy(model: Path, engine: Engine, checkpoint: Path, photos: Data
 def measure_speed(model: Path, engine: Engine, checkpoint: Path, photo: Path, rounds: int) -> None:
     """From the file to its boxes. The runs take turns, so that a change in the machine's load falls on all."""
     with Detector(model, tile=TILE, **engine) as detector:
-        detector.detect(np.zeros((TILE, 2 * TILE, 3), np.uint8))
+        detector.detect(read_image(photo))
         runs: dict[str, Predict] = {
             f"fruitjet, {detector.engine.info.backend}, {detector.engine.info.precision}": lambda path: detector.detect(
                 read_image(path)

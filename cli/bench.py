@@ -58,6 +58,9 @@ def command(
     """Measure the speed, GPU load, power and memory of each MODEL, at each precision and shape.
 
     A MODEL may be the folder of `fruitjet recipe` or `sweep`, which stands for all of its stages.
+
+    \b
+    Example: fruitjet bench big.onnx small.onnx --data data/ --table table.md
     """
     from fruitjet.evaluation.bench.results import Case
     from fruitjet.evaluation.bench.table import benchmark_table

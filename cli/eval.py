@@ -29,6 +29,9 @@ def command(model: Path, data: Path, split: str, **options: Any) -> None:
 
     The labels may be YOLO, Pascal VOC, COCO, LabelMe, CVAT, Supervisely or CSV. If most of their objects would be too
     small to find, the photos are cut into tiles.
+
+    \b
+    Example: fruitjet eval model.onnx data/ --report report.html
     """
     from fruitjet.evaluation.datasets import load_dataset, name_of
     from fruitjet.evaluation.report.accuracy import accuracy_charts, accuracy_table, render_report

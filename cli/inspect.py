@@ -17,7 +17,11 @@ Report = Dict[str, Any]
 @click.argument("model", type=PATH)
 @json_option
 def command(model: Path, json_path: Optional[Path]) -> None:
-    """Show a model's card and cost, and which JetPacks can build it."""
+    """Show a model's card and cost, and which JetPacks can build it.
+
+    \b
+    Example: fruitjet inspect strawberry
+    """
     refuse_overwriting(json_path, model)
     with show_progress() as progress:
         report = _inspect(model, progress)

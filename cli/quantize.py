@@ -21,7 +21,11 @@ _COLUMNS = ("map50", "map50_95", "drop", "layers")
 @size_option
 @tile_option
 def command(model: Path, data: Path, output: Path, **options: Any) -> None:
-    """Make an INT8 model within an accuracy budget. DATA is a labelled data set, or a folder of photos."""
+    """Make an INT8 model within an accuracy budget. DATA is a labelled data set, or a folder of photos.
+
+    \b
+    Example: fruitjet quantize model.onnx data/ -o model-int8.onnx
+    """
     from fruitjet.export.int8.quantize import quantize
     from fruitjet.workflows.models import resolve_model
 
