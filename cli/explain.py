@@ -35,7 +35,11 @@ def command(
     size: Optional[int],
     code: Optional[Path],
 ) -> None:
-    """Draw where CHECKPOINT (or an ONNX file) looks in PHOTO, as a Grad-CAM heat map, or draw its feature maps."""
+    """Draw where CHECKPOINT (or an ONNX file) looks in PHOTO, as a Grad-CAM heat map, or draw its feature maps.
+
+    \b
+    Example: fruitjet explain strawberry photo.jpg -o heat.jpg
+    """
     from fruitjet.core.images import read_image
     from fruitjet.runtime.drawing import encode_image
     from fruitjet.workflows.explanation_torch import Explainer

@@ -41,7 +41,11 @@ def command(
     layout: Optional[str],
     file_format: str,
 ) -> None:
-    """Convert a checkpoint or ONNX file to a checked model file, or change a model file's size or names."""
+    """Convert a checkpoint or ONNX file to a checked model file, or change a model file's size or names.
+
+    \b
+    Example: fruitjet export best.pt -o model.onnx
+    """
     from fruitjet.evaluation.names import read_names
     from fruitjet.workflows.models import export_for_ultralytics, export_model
 

@@ -33,7 +33,11 @@ def command(
     code: Optional[Path],
     **options: Any,
 ) -> None:
-    """Remove whole channels from a checkpoint or an ONNX file, down to a share of its FLOPs."""
+    """Remove whole channels from a checkpoint or an ONNX file, down to a share of its FLOPs.
+
+    \b
+    Example: fruitjet prune best.pt --ratio 2 -o pruned.safetensors
+    """
     from fruitjet.export.trainable_torch import load_trainable
     from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
     from fruitjet.training.pruning import prune
