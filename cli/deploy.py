@@ -51,10 +51,9 @@ def command(
     ~/.ssh/config. A board does not detect while it builds the engine, which takes minutes the first time.
 
     \b
-    Examples:
-      fruitjet deploy best.pt nano1 nano2
-      fruitjet deploy --rollback nano2
-      fruitjet deploy --install grower@192.168.1.20
+    Example: fruitjet deploy best.pt nano1 nano2
+             fruitjet deploy --rollback nano2
+             fruitjet deploy --install grower@192.168.1.20
     """
     from fruitjet.cli.boards import named_boards
     from fruitjet.workflows.boards.deployment import Request

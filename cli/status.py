@@ -11,7 +11,7 @@ from fruitjet.cli.output import is_stdout, write_json
 from fruitjet.core.errors import FruitjetError
 from fruitjet.core.table import Table
 
-_ANSWER_S = 4.5  # with the command's own start, a dead board costs under five seconds
+_ANSWER_S = 4  # with the command's own start, a dead board costs under five seconds
 _COLUMNS = {  # by field: the heading and the format
     "version": ("Version", "{}"),
     "model": ("Model", "{}"),
@@ -36,8 +36,7 @@ def command(destinations: Tuple[str, ...], json_path: Optional[Path]) -> None:
     board is ready.
 
     \b
-    Example:
-      fruitjet status nano1 nano2 grower@192.168.1.20
+    Example: fruitjet status nano1 nano2 grower@192.168.1.20
     """
     from fruitjet.cli.boards import named_boards, on_each_with_sudo
     from fruitjet.workflows.boards.queries import read_status

@@ -198,7 +198,7 @@ def test_status_needs_no_password_and_outlasts_a_dead_board(workstation, nano, c
     ]
     assert (live["gpu_load_percent"], live["temperature_c"]) == (87.5, 47.5)
     assert min(live["fps"], live["disk_free_mb"]) > 0
-    assert (dead["reachable"], dead["problem"], dead.keys()) == (False, "It gave no answer within 4.5 s.", live.keys())
+    assert (dead["reachable"], dead["problem"], dead.keys()) == (False, "It gave no answer within 4 s.", live.keys())
 
 
 def test_each_refusal_has_its_own_message_and_changes_nothing(workstation, nano, command, model):
