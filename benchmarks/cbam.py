@@ -1,8 +1,9 @@
 """Adds CBAM to a trained YOLOv8, as a paper's authors would, to make a checkpoint that needs --code.
 
     python -m benchmarks.cbam strawberry-yolov8n.pt cbam.pt
-    fruitjet train cbam.pt DATA --code . --size 640 --epochs 5 --batch 8 --learning-rate 0.0003 -o cbam.safetensors
-    fruitjet compress cbam.safetensors DATA --speedup 2 --epochs 30 -o cbam-compressed.onnx
+    fruitjet train cbam.pt DATA --code . --size 640 --epochs 2 --batch 8 --learning-rate 0.0003 --validations 1 \\
+        -o cbam.safetensors
+    fruitjet compress cbam.safetensors DATA --speedup 2 --epochs 20 -o cbam-compressed.onnx
 
 The new blocks are untrained, which is what the second command is for.
 """

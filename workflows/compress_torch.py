@@ -4,12 +4,12 @@ import logging
 import math
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fruitjet.core.card import ModelCard
+from fruitjet.core.card import ModelCard, read_card
 from fruitjet.core.errors import FruitjetError
 from fruitjet.core.images import read_image
 from fruitjet.core.progress import Progress, no_progress
@@ -26,13 +26,11 @@ from fruitjet.training.distillation import Distillation
 from fruitjet.training.loop import TrainOptions, train
 from fruitjet.training.pruning import Pruned, TimePruner
 from fruitjet.training.pruning.photos import own_splits
-from fruitjet.training.tiles import cut_into_tiles
 from fruitjet.workflows.boards.measuring import Timing, frame_rates_on
 from fruitjet.workflows.boards.ssh import Board
 from fruitjet.workflows.frame_rates import compare_frame_rates
 
 _TIMED_PHOTOS = 8
-_TILED_PHOTOS = 32  # their tiles are ample for pruning
 _MARGIN = 1.03  # so that noise cannot take the final measurement below the goal
 
 log = logging.getLogger(__name__)
@@ -89,18 +87,18 @@ def compress(
     if tile_note:
         log.warning(tile_note)
     original = replace(original, tile=tile)
-    with ExitStack() as stack:
-        photos = _thinned(splits.train, _TILED_PHOTOS) if tile else splits.train
-        photos = stack.enter_context(cut_into_tiles(photos, tile, size, progress))
+    with tempfile.TemporaryDirectory() as folder:
         progress("Exporting the original", 0, 0)
-        baseline = Path(stack.enter_context(tempfile.TemporaryDirectory()), "original.onnx")
+        baseline = Path(folder, "original.onnx")
         export_checkpoint(original, baseline, size=size)
-        timer = _Timer(baseline, photos, size, backend, board, progress)
+        timer = _Timer(baseline, splits.train, size, backend, board, progress)
 
         def convert(checkpoint: Checkpoint) -> Checkpoint:
             return replace(checkpoint, network=with_relu(checkpoint.trainable)) if relu else checkpoint
 
-        pruned = _prune(speedup, TimePruner(original, photos, size), timer, convert, progress) if speedup > 1 else None
+        pruned = (
+            _prune(speedup, TimePruner(original, splits.train, size), timer, convert, progress) if speedup > 1 else None
+        )
         # Choosing an epoch by its score would flatter that score.
         options = replace(options, size=size, tile=tile or 0, validations=1)
         student = convert(pruned.checkpoint if pruned else original)
@@ -125,7 +123,8 @@ class _Timer:
         self._baseline, self._size, self._board, self._progress = baseline, size, board, progress
         self._board_backend = backend or "auto"
         self._backend = "cpu" if board or backend is None else backend
-        self._photos = [sample.image for sample in _thinned(photos, _TIMED_PHOTOS).samples]
+        count = 1 if read_card(baseline).tile else _TIMED_PHOTOS  # one photo has many tiles
+        self._photos = [sample.image for sample in photos.samples[:: math.ceil(len(photos.samples) / count)]]
         self._frames = list({sample.shape for sample in photos.samples})
         # A board must build an engine for each trial, so the search comes close here first.
         self.stages = [self.here, self.on_target] if board else [self.here]
@@ -153,10 +152,6 @@ class _Timer:
             Detector(model, backend=original.engine.info.backend, frames=self._frames) as other,
         ):
             yield original, other
-
-
-def _thinned(dataset: Dataset, count: int) -> Dataset:
-    return replace(dataset, samples=dataset.samples[:: math.ceil(len(dataset.samples) / count)])
 
 
 def _prune(

@@ -16,9 +16,9 @@ from fruitjet.engines.onnx_runtime import open_session
 from fruitjet.engines.tensorrt.check import check, pattern
 from fruitjet.engines.tensorrt.fp16 import with_fp16
 from fruitjet.engines.tensorrt.reference import reference_outputs
-from fruitjet.export.checkpoint_torch import to_onnx
 from fruitjet.export.int8.calibration import calibrate
 from fruitjet.export.int8.tensorrt_form import tensorrt_form
+from fruitjet.export.tracing_torch import to_onnx
 from fruitjet.networks.checkpoint import load_checkpoint
 from tests.networks.peers import save
 from tests.networks.test_designs import PAPERS, lively

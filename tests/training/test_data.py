@@ -67,11 +67,11 @@ def test_tiles_keep_their_pixels_and_the_labels_that_show_in_them(tmp_path):
     files = {"a.png": photo(64, 160, red=(20, 10, 100, 50)), "a.xml": voc(voc_object("red"), height=64, width=160)}
     save(tmp_path, {f"{split}/{name}": content for name, content in files.items() for split in ("train", "val")})
     with cut_into_tiles(load_splits(tmp_path).train, 64, 80) as tiles:
-        assert [sample.shape for sample in tiles.samples] == [(64, 64)] * 3 + [(32, 80)]
+        assert [sample.shape for sample in tiles.samples] == [(64, 64)] * 4 + [(32, 80)]
         boxes = [sample.labels.boxes.round().tolist() for sample in tiles.samples]
-        assert boxes == [[[20, 10, 64, 50]], [[0, 10, 52, 50]], [], [[10, 5, 50, 25]]]
-        red = read_image(tiles.samples[1].image)[30, :, 2] > 200
-        assert red.tolist() == [True] * 52 + [False] * 12
+        assert boxes == [[[20, 10, 64, 50]], [[0, 10, 64, 50]], [[0, 10, 36, 50]], [], [[10, 5, 50, 25]]]
+        red = read_image(tiles.samples[2].image)[30, :, 2] > 200
+        assert red.tolist() == [True] * 36 + [False] * 28
     assert not tiles.samples[0].image.exists()
 
 

@@ -74,7 +74,7 @@ def _refuse_repeats(rows: Sequence[_Row]) -> None:
 
 
 def _tabulate(experiment: Experiment, recipe: Recipe, rows: Sequence[_Row], swept: tuple[str, ...], name: str) -> Table:
-    """Writes NAME.md and NAME.json too. Frame rates come last, and are measured afresh each time."""
+    """Saves it as NAME.md, .csv, .tex and .json. Frame rates come last, and are measured afresh each time."""
     size, stages = recipe.size, [row.stage for row in rows]
     figures = [stage_figures(experiment, stage, size) for stage in stages]
     rates, (engine, *_) = zip(*(frame_rate(experiment, stage) for stage in stages), strict=True)
@@ -90,5 +90,7 @@ def _tabulate(experiment: Experiment, recipe: Recipe, rows: Sequence[_Row], swep
     )
     table = Table(("stage", *swept), records, setting)
     write_text(experiment.folder / f"{name}.md", table.to_markdown())
+    write_text(experiment.folder / f"{name}.csv", table.cells().to_csv())
+    write_text(experiment.folder / f"{name}.tex", table.cells().to_latex())
     write_text(experiment.folder / f"{name}.json", json.dumps(table.to_json() | {"recipe": asdict(recipe)}, indent=2))
     return table
