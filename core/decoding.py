@@ -10,7 +10,7 @@ _LARGE_PIXELS = 25_000_000  # above this, memory matters more than speed
 _STRIP_PIXELS, _STRIP_COLUMNS = 500_000, 64
 _FOUR_BYTE_MODES = ("RGB", "RGBA", "CMYK", "LA", "I")  # as Pillow stores them
 _JPEG_END = b"\xff\xd9"
-# The most that decoding a large picture takes.
+# The most memory that decoding a large picture takes.
 _BYTES_PER_PIXEL = {"JPEG": 4, "PNG": 4, "BMP": 7, "GIF": 7, "HEIF": 12, "AVIF": 20, "TIFF": 20, "WEBP": 20}
 _COEFFICIENT_BYTES = 2  # for each sample of a progressive JPEG, all of which are held until its last scan
 
@@ -66,6 +66,7 @@ def _decode_in_place(picture: Any) -> np.ndarray:
     """Pillow decodes into our memory, at four bytes a pixel, and the three-byte result overwrites that from the top."""
     width, height = picture.size
     memory = np.zeros(4 * width * height, np.uint8)
+    # Image.frombuffer, the public form of this call, copies RGB. That would take seven bytes a pixel.
     picture.im = Image.core.map_buffer(memory, picture.size, "raw", 0, (picture.mode, 4 * width, 1))
     picture.load()
     _convert(picture, memory[: 3 * width * height].reshape(height, width, 3))

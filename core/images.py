@@ -18,6 +18,9 @@ from fruitjet.core.errors import SourceError, TooLargeError
 from fruitjet.core.letterbox import Shape
 
 MAX_PIXELS = 120_000_000  # above a 108-megapixel phone
+MAX_SIDE = 65_535  # as in JPEG; decoders need extra memory for each row, and for one whole row
+# What decoding one photo may take. A 2 GB Nano needs the rest for its system and TensorRT.
+_MAX_DECODING_BYTES = round(0.3 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
 JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
 IMAGE_SUFFIXES = frozenset(
     {*JPEG_SUFFIXES, ".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".mpo", ".png", ".tif", ".tiff", ".webp"}
@@ -98,6 +101,7 @@ def read_header(path: Path) -> Header:
 
 def read_image(path: Path) -> np.ndarray:
     with _open_file(path) as file, _open_picture(file, str(path), MAX_PIXELS) as picture:
+        _require_room(picture, str(path), _MAX_DECODING_BYTES)
         return _decode(picture, file)
 
 
@@ -108,14 +112,19 @@ def decode_image(
     file = io.BytesIO(data) if isinstance(data, bytes) else data
     file.seek(0)
     with _open_picture(file, "The picture", max_pixels) as picture:
-        affordable = max_bytes // bytes_per_pixel(picture) if max_bytes else max_pixels
-        if picture.width * picture.height > affordable:
-            kind = "progressive JPEG" if picture.format == "JPEG" else picture.format
-            raise TooLargeError(
-                f"The picture has more than {affordable // 10**6} megapixels, which is the limit for {kind}. "
-                "Scale it down, or save it as a baseline JPEG."
-            )
+        _require_room(picture, "The picture", max_bytes or _MAX_DECODING_BYTES)
         return _decode(picture, file)
+
+
+def _require_room(picture: Any, name: str, max_bytes: int) -> None:
+    affordable = max_bytes // bytes_per_pixel(picture)
+    if picture.width * picture.height > affordable:
+        kind = f"progressive {picture.format}" if picture.info.get("progressive") else picture.format
+        advice = "" if kind == "JPEG" else ", or save it as a baseline JPEG"
+        raise TooLargeError(
+            f"{name} has more than {affordable // 10**6} megapixels, which is all that there is memory for in {kind}. "
+            f"Scale it down{advice}."
+        )
 
 
 def _open_file(path: Path) -> BinaryIO:
@@ -156,6 +165,8 @@ def _open_picture(file: BinaryIO, name: str, max_pixels: int) -> Iterator[Any]:
         picture = reader(file)
         if picture.width * picture.height > max_pixels:
             raise too_large
+        if max(picture.size) > MAX_SIDE:
+            raise TooLargeError(f"{name} has a side of more than {MAX_SIDE} pixels. Scale it down.")
         yield picture
     except Image.DecompressionBombError as error:
         raise too_large from error

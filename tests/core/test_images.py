@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fruitjet.core import decoding
+from fruitjet.core import decoding, images
 from fruitjet.core.errors import SourceError, TooLargeError
 from fruitjet.core.images import decode_image, holds_picture, list_images, read_header, read_image
 
@@ -129,6 +129,21 @@ def test_a_memory_limit_allows_a_costly_format_fewer_pixels():
     for kind, data in {"WEBP": encode(picture, "WEBP"), "progressive": encode(picture, "JPEG", progressive=1)}.items():
         with pytest.raises(TooLargeError, match=kind):
             decode_image(data, max_bytes=limit)
+
+
+def test_a_photo_that_would_not_fit_in_a_2_gb_board_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
+    monkeypatch.setattr(images, "_MAX_DECODING_BYTES", 600_000_000)
+    data = encode(Image.fromarray(RGB), "JPEG", progressive=1)
+    size = data.index(b"\xff\xc2") + 5
+    (tmp_path / "a.jpg").write_bytes(data[:size] + struct.pack(">HH", 9000, 12000) + data[size + 4 :])
+    with pytest.raises(TooLargeError, match=r"a\.jpg has more than 60 megapixels.*progressive JPEG"):
+        read_image(tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize("size", [(65_536, 1), (1, 65_536)])
+def test_a_very_long_picture_is_refused(size):
+    with pytest.raises(TooLargeError, match="65535 pixels"):
+        decode_image(png_claiming(*size))
 
 
 @pytest.mark.parametrize("large_pixels", [0, decoding._LARGE_PIXELS])
