@@ -15,6 +15,7 @@ from tests.support.blobs import picture
 from tests.support.cameras import LoopbackCamera, red_box, wait_for
 from tests.support.commands import FRUITJET, fruitjet
 from tests.support.media import read_video, timed_pictures
+from tests.support.scenes import slid, texture
 
 RED, BLUE = (40, 60, 120, 160), (200, 20, 260, 80)
 YELLOW = [0, 230, 255]
@@ -71,6 +72,7 @@ def test_a_photo_prints_its_boxes_and_imports_nothing_heavy(blob_model):
 
 
 def test_a_folder_gives_one_line_and_one_picture_for_each_photo(blob_model):
+    fruitjet("detect", blob_model, "photos", "--conf", 0.95, "-o", "annotated")  # the second run replaces these
     done = fruitjet("detect", blob_model, "photos", "--conf", 0.6, "--json", "-", "-o", "annotated/")
     red = [{"box": list(RED), "score": 0.9, "class_id": 0, "label": "red"}]
     common = {"frame": 0, "captured_at": pytest.approx(time.time(), abs=300), "offset": None, "detections": red}
@@ -93,10 +95,23 @@ def test_a_video_is_tracked_counted_and_saved(blob_model):
     assert sorted(label for label, _ in identities) == ["blue", "red"]
     assert len({track_id for _, track_id in identities} - {None}) == 2
     assert done.stdout == "Counted: 1 red, 1 blue\n"
+    assert "too fast" not in done.stderr
     assert re.search(r"20 frames in [\d.]+ s", done.stderr)
     pictures, rate = read_video("out.mp4")
     assert (len(pictures), rate) == (20, 12)
     assert pictures[19][120, 71, 1] > 150  # the yellow line, on the red box's edge in that frame
+
+
+def test_a_video_that_moves_too_fast_ends_with_a_warning(blob_model):
+    pictures = [slid(texture(0), (130 * number, 0)) for number in range(20)]
+    writer = cv2.VideoWriter("fast.avi", cv2.VideoWriter_fourcc(*"MJPG"), 30, pictures[0].shape[1::-1])
+    for each in pictures:
+        writer.write(each)
+    writer.release()
+    done = fruitjet("detect", blob_model, "fast.avi", "--json", "-")
+    flagged = sum(line["too_fast"] for line in parsed(done.stdout))
+    assert flagged > 0
+    assert f"too fast to count reliably in {flagged} of 20 frames" in done.stderr
 
 
 def test_classes_limits_what_is_shown_and_totalled_but_not_what_is_logged(blob_model):
@@ -148,7 +163,7 @@ def test_one_damaged_photo_costs_neither_the_others_nor_an_earlier_run(blob_mode
 )
 def test_a_mistake_is_named_and_changes_no_file(arguments, message, blob_model):
     Path("MODEL").write_bytes(blob_model.read_bytes())
-    Path("cut.avi").write_bytes(Path("clip.avi").read_bytes()[:20_000])
+    Path("cut.avi").write_bytes(Path("clip.avi").read_bytes()[:100])
     Path("old.json").write_text("earlier")
     Path("old.mp4").write_text("earlier")
     before = everything()

@@ -1,16 +1,21 @@
+import importlib.util
 import os
 import shutil
 import struct
 import subprocess
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 from fruitjet.core.errors import SourceError
+from fruitjet.runtime.outputs.growing_files import VideoFile
 from fruitjet.runtime.sources import open_source
 from tests.support.cameras import numbered_picture, read_number, wait_for
+from tests.support.media import noise
 
+HAS_PYAV = bool(importlib.util.find_spec("av"))
 ALL = list(range(30))
 FORMS = {
     "index-last.mp4": "-c copy",
@@ -48,17 +53,52 @@ def test_a_video_describes_itself_and_its_frames(clip):
 
 
 @pytest.mark.parametrize(("name", "options"), [*FORMS.items(), *STREAMS.items()])
-def test_every_container_gives_every_frame_and_is_refused_when_cut_short(clip, ffmpeg, tmp_path, name, options):
+def test_every_container_gives_every_frame(clip, ffmpeg, tmp_path, name, options):
     path = tmp_path / name
     ffmpeg("-i", clip, *options.split(), path)
     assert numbers(path) == ALL
     offsets = [frame.offset for frame in open_source(str(path)).frames()]
     assert offsets == pytest.approx(np.arange(30) * offsets[1], abs=0.02)
     assert offsets[1] == pytest.approx(1 / 30, abs=0.007)  # JPEGs end to end are taken for 25 a second
-    for kept in (0.9, 0.5) if name in FORMS else ():
-        os.truncate(path, int(path.stat().st_size * kept))
-        with pytest.raises(SourceError, match="cut short"):
-            open_source(str(path))
+
+
+@pytest.mark.parametrize("is_blanked", [False, True])
+@pytest.mark.parametrize("name", ["index-first.mov", "a.mkv", "a.avi"])
+def test_a_video_that_is_cut_short_gives_its_frames_and_says_so(clip, ffmpeg, tmp_path, caplog, name, is_blanked):
+    path, seen = tmp_path / name, []
+    options = "-vf noise=alls=20:allf=t -c:v mjpeg -q:v 1 -movflags +faststart -timecode 01:00:00:00"
+    ffmpeg("-stream_loop", 5, "-i", clip, *options.split(), path)
+    size = path.stat().st_size
+    os.truncate(path, size // 2)
+    os.truncate(path, size if is_blanked else size // 2)
+    with pytest.raises(SourceError, match="cut short") if HAS_PYAV or is_blanked else suppress():
+        seen.extend(read_number(frame.image) for frame in open_source(str(path)).frames())
+    assert seen[:80] == (ALL * 3)[:80]
+    assert ("cut short" in caplog.text) == (not HAS_PYAV and not is_blanked)
+
+
+def test_a_video_that_has_lost_its_index_is_refused(clip, ffmpeg, tmp_path):
+    path = tmp_path / "index-last.mp4"
+    ffmpeg("-i", clip, "-c", "copy", path)
+    os.truncate(path, path.stat().st_size // 2)
+    with pytest.raises(SourceError, match="cut short"):
+        open_source(str(path))
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi"])
+def test_our_own_video_is_read_up_to_a_power_cut(tmp_path, suffix, caplog):
+    video, cut = VideoFile(tmp_path / f"a{suffix}", 10), tmp_path / f"cut{suffix}"
+    for number in range(60):
+        video.write(noise(number, 48, 64))
+    wait_for(lambda: video.size() > 50_000)
+    unfinished = video.path.read_bytes()
+    video.close()
+    bytes_per_frame = video.path.stat().st_size / 60
+    for length in np.random.RandomState(0).randint(20_000, len(unfinished), 4):
+        for zeros in (0, 70_000):  # a file's new length can reach the disk before its data
+            cut.write_bytes(unfinished[:length] + bytes(zeros))
+            assert len(numbers(cut)) == pytest.approx(length / bytes_per_frame, abs=7)
+    assert not caplog.text
 
 
 @pytest.mark.parametrize("name", ["take %d.mp4", "10:30 é.mp4", "latin-\udce9.mp4", "no suffix"])
@@ -66,10 +106,14 @@ def test_a_name_is_only_a_name(clip, tmp_path, name):
     assert numbers(shutil.copy(clip, tmp_path / name)) == ALL
 
 
-def test_sound_files_may_misstate_their_length(clip, ffmpeg, tmp_path):
+def test_whole_videos_may_misstate_their_length(clip, ffmpeg, tmp_path):
     ffmpeg("-ss", 0.5, "-i", clip, "-c", "copy", tmp_path / "trimmed.mp4")
     ffmpeg("-i", clip, "-f", "lavfi", "-i", "sine=d=3", "-c:v", "copy", "-c:a", "flac", tmp_path / "long-sound.mkv")
-    for name, expected in (("trimmed.mp4", ALL[15:]), ("long-sound.mkv", ALL)):
+    ffmpeg("-i", clip, "-c", "copy", "-output_ts_offset", 100, tmp_path / "late.mkv")
+    ffmpeg("-itsscale", 10, "-i", clip, "-c", "copy", tmp_path / "slow.mp4")
+    ffmpeg("-ss", 5, "-i", tmp_path / "slow.mp4", "-c", "copy", tmp_path / "much-trimmed.mp4")
+    whole = {"trimmed.mp4": ALL[15:], "much-trimmed.mp4": ALL[15:], "long-sound.mkv": ALL, "late.mkv": ALL}
+    for name, expected in whole.items():
         assert open_source(str(tmp_path / name)).frame_count > len(expected)
         assert numbers(tmp_path / name) == expected
 
@@ -93,21 +137,8 @@ def test_trailers_and_unknown_lengths_are_not_damage(clip, ffmpeg, tmp_path):
 @pytest.mark.parametrize("blanked", [(0.5, 0.6), (0.5, 1)])
 def test_damage_inside_a_whole_container_is_an_error_after_the_good_frames(clip, ffmpeg, tmp_path, capfd, blanked):
     path = tmp_path / "a.mp4"
-    ffmpeg(
-        "-i",
-        clip,
-        "-g",
-        1,
-        "-vf",
-        "noise=alls=20:allf=t",
-        "-qp",
-        1,
-        "-preset",
-        "ultrafast",
-        "-movflags",
-        "+faststart",
-        path,
-    )
+    options = "-g 1 -vf noise=alls=20:allf=t -qp 1 -preset ultrafast -movflags +faststart"
+    ffmpeg("-r", 5, "-i", clip, *options.split(), path)
     data = np.fromfile(str(path), np.uint8)
     data[int(len(data) * blanked[0]) : int(len(data) * blanked[1])] = 0
     data.tofile(str(path))
