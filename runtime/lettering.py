@@ -15,7 +15,6 @@ FONT_FOLDERS = (
     "~/.local/share/fonts",
     "~/.fonts",
     "/System/Library/Fonts",
-    "C:/Windows/Fonts",
 )
 _NO_SUCH_CHARACTER = "\U0010ffff"
 _PROBE_SIZE = 16

@@ -82,6 +82,10 @@ def test_the_detect_example_runs(folder):
     assert len(frames) == 20
 
 
+def test_the_tiles_example_runs(folder):
+    assert run(*examples("tiles.md"), folder).startswith("[[")
+
+
 def test_the_robot_examples_track_and_locate_a_fruit(folder):
     tracking, locating, _, _ = examples("robots.md")
     with LoopbackCamera("http").start() as camera:

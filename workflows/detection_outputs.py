@@ -66,7 +66,7 @@ class DetectionOutputs:
 
     @property
     def has_failed(self) -> bool:
-        """Whether every output has, so that reading more of a file would be in vain."""
+        """Whether every output has failed, so that there is no point in reading more of a file."""
         return bool(self.group.members) and all(output.loss for output in self.group.members)
 
     def settle(self, is_whole: bool) -> List[Path]:

@@ -129,7 +129,7 @@ class _EventRelay:
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + _POLL_S
             for event in self._log.events(self._sent, _BATCH):
-                value = {"row_id": event.data.get("id"), **event.data, "id": event.id}  # a row's own id moves aside
+                value = {"row_id": event.data.get("id"), **event.data, "id": event.id}  # `id` is always the event's
                 self._messages.append(connection.publish(f"{self._topic}/{event.kind}", value, qos=1))
                 self._sent = event.id
             self.is_drained = not self._messages

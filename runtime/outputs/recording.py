@@ -116,7 +116,7 @@ class Recorder(QueuedOutput):
         opened.segment.close()
 
     def _trim(self) -> List[StoredFile]:
-        """Makes room for the open segments, and gives the files that there were."""
+        """Deletes old files to make room for the open segments. Returns the files that were there before."""
         files = stored_files(self._folder)
         self._require_near_cap(files)  # a memory stick can arrive after the start
         in_use = {opened.segment.number for opened in self._open.values()}

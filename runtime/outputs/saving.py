@@ -1,4 +1,4 @@
-"""Decides which files `detect` writes, so that none of them costs an input, an original photo or a camera's run."""
+"""Decides which files `detect` writes, so that none replaces an input, an original photo or a camera's results."""
 
 import codecs
 import os
@@ -17,10 +17,11 @@ MARK = "annotated-by-fruitjet"  # in every photo and video that can be made agai
 _PHOTO_SUFFIXES = (*JPEG_SUFFIXES, ".png", ".bmp", ".tif", ".tiff", ".webp")
 _VIDEO_SUFFIXES = tuple(CONTAINERS)
 _MARK_WITHIN_BYTES = 16384  # of a video's start, or a photo's end
+_LONGEST_LINE_BYTES = 2**22  # of a result; a label file can be one much longer line
 
 
 class Destination(NamedTuple):
-    """A file that grows under a visible name of its own, so that a kill neither hides it nor costs an earlier one."""
+    """A file is written under a visible temporary name, so that a kill leaves both it and any earlier file usable."""
 
     growing: Path
     final: Path
@@ -64,20 +65,20 @@ def plan_annotated(source: Source, output: Path) -> Dict[str, Path]:
     for target in () if source.is_live else targets.values():
         if _is_original(target):
             raise FruitjetError(
-                f"Saving would replace {target}, which may be an original: it is not an annotated copy of a file. "
-                "Choose another place with -o."
+                f"Saving would replace {target}, which may be an original or a camera's only recording. "
+                "Choose another place with -o, or delete the old files if you no longer need them."
             )
     return targets
 
 
 def protect_json(path: Path) -> None:
-    """A file's results may replace those of a file, but neither a camera's nor other JSON, such as labels."""
+    """Refuses to replace a camera's results, which cannot be made again, or other JSON, such as labels."""
     if path.is_file():
         with path.open("rb") as file:
-            line = file.readline(_MARK_WITHIN_BYTES).lstrip(codecs.BOM_UTF8).lstrip()
-        is_camera_s = b'"offset": null' in line and b'"too_fast"' in line
-        if line.startswith((b"{", b"[")) and (is_camera_s or not line.startswith(b'{"source": ')):
-            what = "a camera's results" if is_camera_s else "JSON that detect did not write"
+            line = file.readline(_LONGEST_LINE_BYTES).lstrip(codecs.BOM_UTF8).lstrip()
+        is_from_camera = b'"offset": null' in line and b'"too_fast"' in line
+        if line.startswith((b"{", b"[")) and (is_from_camera or not line.startswith(b'{"source": ')):
+            what = "a camera's results" if is_from_camera else "JSON that detect did not write"
             raise FruitjetError(f"{path} holds {what}. Choose another name with --json.")
 
 

@@ -1,13 +1,17 @@
 import time
 import weakref
+from dataclasses import replace
 
 import pytest
 
+from fruitjet.cli.detect import _feed
 from fruitjet.core.errors import SourceError
 from fruitjet.runtime import Detector, Frame
+from fruitjet.runtime.outputs.options import OutputOptions
 from fruitjet.runtime.sources import Source, open_source, photos
 from fruitjet.workflows import detection
 from fruitjet.workflows.detection import open_run
+from fruitjet.workflows.detection_outputs import DetectionOutputs
 from tests.support.blobs import picture
 from tests.support.cameras import wait_for
 from tests.support.media import result_for
@@ -84,6 +88,14 @@ def test_a_camera_is_opened_again_after_a_long_build(blob_model):
     assert camera.log == ["open", "close", "open", "close"]
     assert len(ages) == 6
     assert max(ages) < 600
+
+
+def test_a_camera_that_moves_too_fast_gets_one_warning_at_once(blob_model, caplog):
+    camera, warnings_so_far = Script("camera"), []
+    with DetectionOutputs(camera, OutputOptions()) as outputs, open_run(blob_model, camera) as run:
+        run.counting.track = lambda result: replace(result, too_fast=result.frame.number >= 2)
+        _feed(run, (), outputs, lambda *printed: warnings_so_far.append(caplog.text.count("Slow down")))
+    assert warnings_so_far == [0, 0, 0, 1, 1, 1]
 
 
 def test_a_source_with_no_frame_is_an_error(blob_model):

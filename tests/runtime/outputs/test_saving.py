@@ -124,7 +124,8 @@ def test_a_camera_s_video_plays_at_true_speed_whatever_rate_it_claims(true_fps):
 
 def test_nothing_replaces_a_camera_s_run():
     for level in (50, 150):
-        save(Film("camera"), "walk.mp4", [result_for(flat(level), [[1, 1, 2, 2]], track_ids=[1])], "walk.json")
+        crowded = result_for(flat(level), [[1, 1, 2, 2]] * 300, track_ids=range(300))
+        save(Film("camera"), "walk.mp4", [crowded], "walk.json")
     assert names() == ["walk-2.json", "walk-2.mp4", "walk.json", "walk.mp4"]
     assert read_video("walk.mp4")[0][0][40, 60, 1] == pytest.approx(50, abs=6)
     with pytest.raises(FruitjetError, match="may be an original"):
