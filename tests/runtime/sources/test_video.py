@@ -4,7 +4,7 @@ import shutil
 import struct
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -71,7 +71,7 @@ def test_a_video_that_is_cut_short_gives_its_frames_and_says_so(clip, ffmpeg, tm
     size = path.stat().st_size
     os.truncate(path, size // 2)
     os.truncate(path, size if is_blanked else size // 2)
-    with pytest.raises(SourceError, match="cut short") if HAS_PYAV or is_blanked else suppress():
+    with pytest.raises(SourceError, match="cut short") if HAS_PYAV or is_blanked else ExitStack():
         seen.extend(read_number(frame.image) for frame in open_source(str(path)).frames())
     assert seen[:80] == (ALL * 3)[:80]
     assert ("cut short" in caplog.text) == (not HAS_PYAV and not is_blanked)
