@@ -10,15 +10,17 @@ from typing import NamedTuple, Optional, Tuple
 import numpy as np
 
 from fruitjet.runtime.tracking.matching import Boxes, Expected, Matches, match
-from fruitjet.runtime.tracking.motion import STANDING, STILL, Motion, median
+from fruitjet.runtime.tracking.motion import STANDING, STILL, Motion, median, outside
 from fruitjet.runtime.tracking.offsets import refine, search
 from fruitjet.runtime.tracking.tracks import Moment, convey, expect, move, push
 
 _QUORUM = 4  # fewer boxes than this may agree by chance
 _POOR = 0.4  # a fit below this for each box suggests that the objects are not where they were thought to be
-_POOR_STANDING = 0.6  # a camera that stands adds no error of its own
-_ABRUPT = 0.035  # a larger change of step is checked even if it fits, because evenly spaced objects fit in many ways
-_MAX_STEP = 0.15  # of an object that moves by itself
+_POOR_STANDING = 0.7  # a camera that stands adds no error of its own
+_BETTER = 1.3  # how much better another offset must fit
+_STEADY = 0.1  # a step that differs from the last by less than this share is steady
+_ABRUPT = 0.02  # a larger change to a steady step is checked even if it fits: evenly spaced objects fit in many ways
+_MAX_STEP = 0.125  # of an object that moves by itself
 _MAX_JUMP = 0.5  # of the whole scene, when frames were dropped
 _COASTING = 0.8  # of the last shift, taken when the picture tells nothing
 _RATE_GAIN, _MIN_RATE, _MAX_RATE = 0.2, 0.5, 2.5
@@ -46,6 +48,7 @@ class Aligner:
         self.rate = 1.0  # how far they slide when the picture slides by one
         self._cruise = 0j  # their last step before they stopped, which a conveyor returns to
         self._shift = 0j  # the scene's last shift
+        self._is_steady = False
         self._flicker = _FLICKER
 
     def expected_motion(self, seen: Optional[Motion]) -> Motion:
@@ -62,7 +65,13 @@ class Aligner:
         if stands:
             gate[tracks["evidence"] == 0] = _NEWCOMER_GATE
         expected = expect(tracks, gate, now)
-        enough = (_POOR_STANDING if stands else _POOR) * min(np.count_nonzero(in_sight), len(found.centre))
+        share, awaited = _POOR, in_sight
+        if stands:
+            share, awaited = (
+                _POOR_STANDING,
+                in_sight & (outside(expected.centre, found.corner) < -expected.size.real / 4),
+            )
+        enough = share * min(int(np.count_nonzero(awaited)), len(found.centre))
         offset, matches = self._best_offset(tracks, expected, found, motion.shift + self.flow * now.step_s, enough)
         if offset and stands and seen:
             _accelerate(tracks, np.union1d(matches.tracks, tracks["velocity"].nonzero()[0]), offset, now)
@@ -94,13 +103,13 @@ class Aligner:
     ) -> Tuple[complex, Matches]:
         """How far all the objects are from where `step` took them."""
         best, matches = 0j, match(expected, found)
-        if enough and abs(self.step) > STANDING and abs(self.step - step) > _ABRUPT:
+        if enough and self._is_steady and abs(self.step - step) > _ABRUPT:
             steady = match(expected, found, self.step - step)
             if steady.fit > 0.9 * matches.fit:
                 best, matches = self.step - step, steady
         if matches.fit >= enough:
             return best, matches
-        better = max(1.5 * matches.fit, enough)
+        better = max(_BETTER * matches.fit, enough)
         for offset in (self._cruise - step, -step, -self._cruise - step):  # they went on, stopped or turned back
             tried = match(expected, found, offset)
             if tried.fit > better:
@@ -111,7 +120,8 @@ class Aligner:
     def _note_objects(self, tracks: np.ndarray, matched: np.ndarray, corner: complex, now: Moment) -> None:
         velocities = tracks["velocity"][matched]
         self.flow = median(velocities) if np.count_nonzero(velocities) else 0j
-        self.step = self._shift + self.flow * now.step_s
+        before, self.step = self.step, self._shift + self.flow * now.step_s
+        self._is_steady = abs(self.step - before) < _STEADY * abs(self.step)
         if abs(self.step) > STANDING:
             self._cruise = self.step
         if self.flow and len(matched) >= _QUORUM:

@@ -24,13 +24,12 @@ _SCATTER = 6  # a small motion is noise unless it is this many times the median 
 
 _PATCH = (8, 8)  # pixels
 _MIN_TEXTURE = 2e-3  # of a patch, as OpenCV's smallest eigenvalue
-_MIN_PATCHES = 7
-_PATCH_ERROR = 0.002  # the standard deviation of a patch's movement
+_MIN_PATCHES = 6
+_OUTLIER = 0.006  # a patch that moves further than this across the travel counts for less than half
 _TURN_PRIOR = np.diag([0, 0.02, 0.02])  # keeps a few patches that lie close together from showing a large turn
 
 _WINDOW = cv2.createHanningWindow((WIDTH, HEIGHT), cv2.CV_32F) ** 0.5
 _WINDOWED_GREY = _WINDOW * GREY
-_GRID = np.array([(x, y) for x in np.linspace(-40, 40, 5) for y in np.linspace(-22, 22, 4)], np.float32)
 _MIDDLE = complex(WIDTH - 1, HEIGHT - 1) / 2
 _ITERATIONS = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 4, 0.08)
 
@@ -43,7 +42,9 @@ class Thumbnail(NamedTuple):
 
     @classmethod
     def of(cls, pixels: Pixels) -> "Thumbnail":
-        sampled = pixels.luma((2 * HEIGHT, 2 * WIDTH))  # far cheaper than averaging every pixel of the frame
+        """A few samples for each pixel are far cheaper than the average of the whole frame."""
+        is_upright = pixels.shape.height > pixels.shape.width
+        sampled = pixels.luma((2 * WIDTH, 2 * HEIGHT)).T if is_upright else pixels.luma((2 * HEIGHT, 2 * WIDTH))
         grey = cv2.resize(sampled, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA)
         return cls(cv2.addWeighted(grey, _GAIN, cv2.blur(grey, (5, 5)), -_GAIN, GREY), far_corner(*pixels.shape))
 
@@ -59,7 +60,7 @@ class Thumbnail(NamedTuple):
         return Thumbnail(cv2.warpAffine(self.detail, pose, (WIDTH, HEIGHT), borderValue=(GREY,)), self.corner)
 
     def spectrum(self) -> np.ndarray:
-        return cv2.dft(self.detail * _WINDOW - _WINDOWED_GREY)
+        return cv2.dft(self.detail.astype(np.float32) * _WINDOW - _WINDOWED_GREY)
 
 
 class CameraMotion:
@@ -72,6 +73,8 @@ class CameraMotion:
 
     def step(self, picture: Thumbnail) -> Optional[Motion]:
         """The scene's motion since the last picture, or None if the two have nothing in common."""
+        if self._stands and self._reference and _is_unchanged(self._reference, picture):
+            return STILL
         reference, spectrum = self._reference or picture, picture.spectrum()
         guess, peak = _correlate(self._spectrum, spectrum)
         is_found = peak > (_CLEAR_PEAK if self._stands else _FAINT_PEAK)
@@ -96,8 +99,7 @@ def recognise(before: Thumbnail, after: Thumbnail, turn: complex = 1) -> Optiona
 
 def _correlate(before: np.ndarray, after: np.ndarray) -> Tuple[complex, float]:
     """The shift, in whole pixels, at which the pictures of two spectra agree best, and how clearly they do."""
-    product = cv2.mulSpectrums(cv2.mulSpectrums(after, before, 0, conjB=True), _band(), 0)
-    correlation = cv2.idft(product)
+    correlation = cv2.idft(cv2.mulSpectrums(after, before, 0, conjB=True) * _band())
     _, peak, _, (x, y) = cv2.minMaxLoc(correlation)
     shift = complex((x + WIDTH // 2) % WIDTH - WIDTH // 2, (y + HEIGHT // 2) % HEIGHT - HEIGHT // 2)
     return shift, peak * math.sqrt(correlation.size) / (cv2.norm(correlation) + 1)
@@ -105,28 +107,33 @@ def _correlate(before: np.ndarray, after: np.ndarray) -> Tuple[complex, float]:
 
 @lru_cache(maxsize=None)
 def _band() -> np.ndarray:
-    """The frequencies that are compared, packed as OpenCV's real transform is.
+    """The weight of each number in a spectrum, as OpenCV packs it.
 
-    The finest are left out to tolerate parallax and roll. So are level and upright lines, such as a table's edge, which
+    The finest details are left out to tolerate parallax and roll. So are level and upright lines, such as a table's edge, which
     look the same wherever the camera is along them.
     """
     across, down = np.meshgrid(np.fft.fftfreq(WIDTH) ** 2, np.fft.fftfreq(HEIGHT) ** 2)
     weights = np.exp(-(across + down) / _FINEST**2) * across / (across + _LINES**2) * down / (down + _LINES**2)
-    return cv2.dft(np.fft.ifft2(weights).real.astype(np.float32))
+    return cv2.mulSpectrums(np.ones_like(_WINDOW), cv2.dft(np.fft.ifft2(weights).real.astype(np.float32)), 0)
+
+
+def _is_unchanged(before: Thumbnail, after: Thumbnail) -> bool:
+    return cv2.norm(before.detail, after.detail, cv2.NORM_L1) < _NOISE / 2 * after.detail.size
 
 
 def _is_mostly_unchanged(before: Thumbnail, after: Thumbnail) -> bool:
+    """Plain ground would look the same after a move, so detail that has stayed in place counts double."""
     change, detail = (
         cv2.resize(cv2.absdiff(after.detail, other), (WIDTH // 6, HEIGHT // 6), interpolation=cv2.INTER_AREA)
         for other in (before.detail, np.full_like(after.detail, GREY))
     )
-    return np.count_nonzero(change < detail // 2 + _NOISE) > _UNCHANGED * change.size
+    similar, same = np.count_nonzero(change < detail // 2 + _NOISE), np.count_nonzero(change < detail // 3)
+    return int(similar + same) > _UNCHANGED * change.size
 
 
 def _follow_patches(before: Thumbnail, after: Thumbnail, guess: complex) -> Motion:
     """Refines `guess`, a shift in pixels, by optical flow on a grid across the part that both pictures hold."""
-    overlap = np.array([1 - abs(guess.real) / WIDTH, 1 - abs(guess.imag) / HEIGHT], np.float32)
-    starts = (_GRID * overlap).view(np.complex64) + (_MIDDLE - guess / 2)
+    starts, points = _grid(guess, after.corner)
     ends = starts + guess
     _, is_found, _ = cv2.calcOpticalFlowPyrLK(
         before.detail,
@@ -139,12 +146,22 @@ def _follow_patches(before: Thumbnail, after: Thumbnail, guess: complex) -> Moti
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
         minEigThreshold=_MIN_TEXTURE,
     )
-    pairs = np.concatenate([starts - _MIDDLE, ends - starts], axis=1).take(is_found.nonzero()[0], axis=0)
-    if len(pairs) < _MIN_PATCHES:
-        return STILL
-    pixel = np.array([2 * after.corner.real / WIDTH, 2 * after.corner.imag / HEIGHT] * 2)
-    scaled = (pairs.view(np.float32) * pixel).view(complex)
-    return _fit(scaled[:, 0], scaled[:, 1])
+    found = is_found.nonzero()[0]
+    return _fit(points[found], _in_frames(ends - starts, after.corner)[found]) if len(found) >= _MIN_PATCHES else STILL
+
+
+@lru_cache(maxsize=256)
+def _grid(shift: complex, corner: complex) -> Tuple[np.ndarray, np.ndarray]:
+    """Where the patches lie in the earlier picture: as a column of pixels, and as points."""
+    x, y = np.meshgrid(np.linspace(-38, 38, 4), np.linspace(-22, 22, 4))
+    overlap = x * (1 - abs(shift.real) / WIDTH) + 1j * y * (1 - abs(shift.imag) / HEIGHT)
+    from_middle = (overlap - shift / 2).reshape(-1, 1).astype(np.complex64)
+    return from_middle + _MIDDLE, _in_frames(from_middle, corner)
+
+
+def _in_frames(pixels: np.ndarray, corner: complex) -> np.ndarray:
+    """From a column of lengths in a thumbnail, whose pixels need not be square."""
+    return pixels.view(np.float32).dot((2 * corner.real / WIDTH, 2j * corner.imag / HEIGHT))
 
 
 def _fit(points: np.ndarray, moves: np.ndarray) -> Motion:
@@ -153,13 +170,11 @@ def _fit(points: np.ndarray, moves: np.ndarray) -> Motion:
     to_travel = travel.conjugate() / abs(travel) if travel else 1
     across, turned = (moves * to_travel).imag, points * to_travel
     terms = np.array([np.ones(len(points)), turned.real, turned.imag])
-    errors = across / 3
-    for _ in range(2):  # the second round gives little weight to the patches that the first could not explain
-        weighted = terms / (1 + errors * errors * _PATCH_ERROR**-2)
-        solved = cv2.solve(weighted.dot(terms.T) + _TURN_PRIOR, weighted.dot(across[:, None]))[1].ravel()
-        errors = across - solved.dot(terms)
-    change = complex(solved[2], solved[1])
-    motion = Motion(1 + change, median(moves - change * points))
-    if motion.reach() < 2 * PIXEL and motion.reach() < max(_SCATTER * median(np.abs(errors)).real, _MIN_MOTION):
-        return STILL
-    return motion
+    weighted = terms / (1 + np.square(across * (1 / _OUTLIER)))
+    solved = cv2.solve(weighted.dot(terms.T) + _TURN_PRIOR, weighted.dot(across[:, None]))[1].ravel()
+    _, rotation, scale = solved.tolist()
+    motion = Motion(complex(1 + scale, rotation), median(moves - complex(scale, rotation) * points))
+    if motion.reach() > 2 * PIXEL:
+        return motion
+    noise = _SCATTER * median(np.abs(across - solved.dot(terms))).real
+    return motion if motion.reach() > max(noise, _MIN_MOTION) else STILL

@@ -23,6 +23,8 @@ class Boxes(NamedTuple):
     @classmethod
     def of(cls, corners: np.ndarray, frame: Shape) -> "Boxes":
         """From left, top, right and bottom in pixels."""
+        if frame.height > frame.width:
+            corners = corners.take([1, 0, 3, 2], axis=1)
         corner = far_corner(*frame)
         points = corners.astype(float).view(complex) * (1 / max(frame)) - corner
         low, high, inner = points[:, 0], points[:, 1], corner - complex(_EDGE, _EDGE)

@@ -1,7 +1,8 @@
 """The tracker's geometry.
 
 A point is a complex number, x + iy, measured from the middle of the frame in units of its longer side. One product then
-rotates and scales a whole array of points, which spares many NumPy calls in each frame.
+rotates and scales a whole array of points, which spares many NumPy calls in each frame. An upright frame is transposed,
+so x always runs along the longer side.
 """
 
 from typing import NamedTuple
@@ -33,7 +34,7 @@ STILL = Motion(1 + 0j, 0j)
 
 def far_corner(height: int, width: int) -> complex:
     """The frame's bottom right corner."""
-    return complex(width, height) / (2 * max(height, width))
+    return complex(0.5, 0.5 * min(height, width) / max(height, width))
 
 
 def outside(points: np.ndarray, corner: complex) -> np.ndarray:

@@ -6,12 +6,13 @@ import numpy as np
 
 from fruitjet.runtime.tracking.camera import Thumbnail, recognise
 from fruitjet.runtime.tracking.motion import STILL, Motion, outside
-from fruitjet.runtime.tracking.tracks import move
+from fruitjet.runtime.tracking.tracks import joined, move
 
 CAPACITY = 1000  # places; the oldest makes way
 
 _IN_SIGHT = 0.3  # from further away, too little of a place is in the frame to recognise it
 _RETURN = 0.01  # how far the camera must come back past a place
+_STRIDE = 0.04  # how far it moves between two checks for that
 _MAX_ZOOM = 30  # a place that has been zoomed further than this is beyond reckoning
 
 _WAY_BACK = np.dtype(
@@ -37,6 +38,7 @@ class Places:
         self._places: List[Place] = []
         self._ways = np.zeros(0, _WAY_BACK)
         self._pending = STILL  # the motion that the ways do not include yet
+        self._is_looking = False  # whether a place may be due although the camera has not moved
 
     def newest(self) -> Optional[Place]:
         return self._places[-1] if self._places else None
@@ -47,11 +49,10 @@ class Places:
         centres = place.tracks["centre"]
         beyond = outside(centres, place.picture.corner)
         row = beyond.argmin()
-        self._ways = (
-            self._ways.take(np.arange(len(self._places) + 1), mode="clip") if self._places else np.zeros(1, _WAY_BACK)
-        )
-        self._ways[-1] = 1, 0, centres[row], beyond[row] - _RETURN if beyond[row] > 0 else np.inf, 0
+        way = (1, 0, centres[row], beyond[row] - _RETURN if beyond[row] > 0 else np.inf, 0)
+        self._ways = joined(self._ways, np.array([way], _WAY_BACK))
         self._places.append(place)
+        self._is_looking |= bool(beyond[row] <= 0)
         unwanted = np.abs(np.log(np.abs(self._ways["turn"]))) > np.log(_MAX_ZOOM)
         unwanted[:-CAPACITY] = True
         self._drop(unwanted)
@@ -61,13 +62,15 @@ class Places:
 
     def recall(self, picture: Thumbnail, rate: float) -> Optional[np.ndarray]:
         """The tracks of a place that the camera has come back to. `rate` is their parallax against the picture's."""
-        row = self._due(picture.corner) if self._places else None
+        may_be_due = self._places and (self._is_looking or self._pending.reach() > _STRIDE)
+        row = self._due(picture.corner) if may_be_due else None
         if row is None:
             return None
         place, way = self._places[row], self._ways[row]
         motion = Motion(complex(way["turn"]), complex(way["shift"]))
         if abs(motion.shift) < _IN_SIGHT and not place.picture.is_plain():  # what cannot be checked is believed
-            seen = recognise(place.picture, picture, motion.turn)
+            # The reckoned turn may have drifted, so every second look assumes that there is none.
+            seen = recognise(place.picture, picture, 1 if way["refusals"] % 2 else motion.turn)
             if seen is None:
                 way["refusals"] += 1
                 return None
@@ -84,6 +87,7 @@ class Places:
         due = (outside(ways["nearest"] * ways["turn"] + ways["shift"], corner) < ways["margin"]).nonzero()[0][::-1]
         if len(due):
             due = due[(ways["refusals"][due] == 0) | (np.abs(ways["shift"][due]) < _IN_SIGHT)]
+        self._is_looking = len(due) > 0
         return int(due[ways["refusals"][due].argmin()]) if len(due) else None
 
     def _catch_up(self) -> None:

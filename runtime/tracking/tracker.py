@@ -91,14 +91,14 @@ class Tracker:
         return self._follow(detections, Frame(image, captured=seconds))[0]
 
     def _follow(self, detections: Detections, frame: Frame) -> Tuple[Detections, List[Sighting], List[Sighting]]:
-        rows = distinct_rows(detections[:MAX_BOXES])
+        rows = distinct_rows(detections[:MAX_BOXES] if len(detections) > MAX_BOXES else detections)
         found = Boxes.of(detections.boxes.take(rows, axis=0), frame.shape)
         picture, motion = self._look_at(frame)
         matches, variance, _, _ = self._map.advance(picture, motion, found, self._step_to(frame.seconds))
         tracks, matched = self._map.tracks.take(matches.tracks), rows[matches.boxes]
-        seen = detections[matched]
-        add_evidence(tracks, seen.scores, self._map.step, self._map.now)
-        reclassified = self._census.vote(tracks, seen.class_ids, seen.scores)
+        scores = detections.scores[matched].astype(float)
+        add_evidence(tracks, scores, self._map.step, self._map.now)
+        reclassified = self._census.vote(tracks, detections.class_ids[matched], scores)
         counted = self._count(tracks)
         followed = self._correct(tracks, found, matches, variance)
         is_stranger = np.ones(len(rows), bool)
@@ -107,7 +107,10 @@ class Tracker:
         track_ids = np.full(len(detections), UNTRACKED, np.int64)
         track_ids[matched] = tracks["id"]
         tracked = Detections(detections.boxes, detections.scores, detections.class_ids, track_ids)
-        return tracked, self._sightings(tracks, seen, counted), self._sightings(tracks, seen, reclassified)
+        new, changed = (
+            [self._sighting(tracks[row], tracked, matched[row]) for row in each] for each in (counted, reclassified)
+        )
+        return tracked, new, changed
 
     def _count(self, tracks: np.ndarray) -> List[int]:
         """Gives an id to each track that has just proved itself, and returns their rows."""
@@ -127,12 +130,9 @@ class Tracker:
         self._map.tracks.put(rows, followed)
         return followed
 
-    def _sightings(self, tracks: np.ndarray, seen: Detections, rows: List[int]) -> List[Sighting]:
-        ids, labels, names = tracks["id"], tracks["label"], self._census.labels
-        return [
-            Sighting(int(ids[row]), names[labels[row]], float(seen.scores[row]), tuple(seen.boxes[row].tolist()))
-            for row in rows
-        ]
+    def _sighting(self, track: np.void, detections: Detections, row: int) -> Sighting:
+        label, box = self._census.labels[track["label"]], tuple(detections.boxes[row].tolist())
+        return Sighting(int(track["id"]), label, float(detections.scores[row]), box)
 
     def _look_at(self, frame: Frame) -> Tuple[Thumbnail, Optional[Motion]]:
         """The motion includes that of any prepared frames whose results never came."""

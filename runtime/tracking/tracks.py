@@ -71,7 +71,7 @@ class Moment(NamedTuple):
 
 def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """NumPy's own concatenation copies a structured array field by field, which is many times slower."""
-    return np.frombuffer(bytearray().join([first.data, second.data]), TRACK)
+    return np.frombuffer(bytearray().join([first.data, second.data]), first.dtype)
 
 
 def new_tracks(centre: np.ndarray, size: np.ndarray, velocity: complex, now: Moment) -> np.ndarray:
@@ -92,9 +92,10 @@ def stays_put(tracks: np.ndarray) -> np.ndarray:
 def move(tracks: np.ndarray, motion: Motion) -> None:
     """Carries the tracks along with the scene. The inverse motion undoes it exactly."""
     turn, shift = motion
-    tracks["centre"] = tracks["centre"] * turn + tracks["rate"] * shift
-    tracks["lever"] = tracks["lever"] * turn + shift
-    tracks["size"] *= abs(turn)
+    centre, lever, size = tracks["centre"], tracks["lever"], tracks["size"]
+    np.add(centre * turn, tracks["rate"] * shift, out=centre)
+    np.add(lever * turn, shift, out=lever)
+    size *= complex(abs(turn))
 
 
 def push(tracks: np.ndarray, own_moves: np.ndarray) -> None:
