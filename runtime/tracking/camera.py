@@ -10,14 +10,14 @@ import numpy as np
 from fruitjet.core.pixels import Pixels
 from fruitjet.runtime.tracking.motion import STANDING, STILL, Motion, far_corner, median
 
-WIDTH, HEIGHT = 96, 60  # of a thumbnail
+WIDTH, HEIGHT = 80, 48  # of a thumbnail
 PIXEL = 1 / WIDTH
 GREY = 128  # a thumbnail's value where the picture has no detail
 
 _GAIN = 16  # a thumbnail's change for each level of luma
 _NOISE = 20  # what sensor noise and compression change in a thumbnail of plain ground
-_FINEST, _LINES = 0.2, 0.008  # cycles for each pixel
-_FAINT_PEAK, _CLEAR_PEAK = 5.2, 6.5  # of a correlation, in its standard deviations; unrelated pictures give about 4
+_FINEST, _LINES = 0.23, 0.01  # cycles for each pixel
+_FAINT_PEAK, _CLEAR_PEAK = 5.0, 6.4  # of a correlation, in its standard deviations; unrelated pictures give about 4
 _UNCHANGED = 0.6  # the share of the picture that shows a camera to be still, whatever moves in the rest
 _MIN_MOTION = 0.002
 _SCATTER = 6  # a small motion is noise unless it is this many times the median error of its patches
@@ -25,8 +25,8 @@ _SCATTER = 6  # a small motion is noise unless it is this many times the median 
 _PATCH = (8, 8)  # pixels
 _MIN_TEXTURE = 2e-3  # of a patch, as OpenCV's smallest eigenvalue
 _MIN_PATCHES = 6
-_OUTLIER = 0.006  # a patch that moves further than this across the travel counts for less than half
-_TURN_PRIOR = np.diag([0, 0.02, 0.02])  # keeps a few patches that lie close together from showing a large turn
+_OUTLIER = 0.01  # a patch that moves further than this across the travel counts for less than half
+_TURN_PRIOR = np.diag([0, 0.004, 0.004])  # keeps a few patches that lie close together from showing a large turn
 
 _WINDOW = cv2.createHanningWindow((WIDTH, HEIGHT), cv2.CV_32F) ** 0.5
 _WINDOWED_GREY = _WINDOW * GREY
@@ -124,7 +124,7 @@ def _is_unchanged(before: Thumbnail, after: Thumbnail) -> bool:
 def _is_mostly_unchanged(before: Thumbnail, after: Thumbnail) -> bool:
     """Plain ground would look the same after a move, so detail that has stayed in place counts double."""
     change, detail = (
-        cv2.resize(cv2.absdiff(after.detail, other), (WIDTH // 6, HEIGHT // 6), interpolation=cv2.INTER_AREA)
+        cv2.resize(cv2.absdiff(after.detail, other), (WIDTH // 8, HEIGHT // 6), interpolation=cv2.INTER_AREA)
         for other in (before.detail, np.full_like(after.detail, GREY))
     )
     similar, same = np.count_nonzero(change < detail // 2 + _NOISE), np.count_nonzero(change < detail // 3)
@@ -153,7 +153,7 @@ def _follow_patches(before: Thumbnail, after: Thumbnail, guess: complex) -> Moti
 @lru_cache(maxsize=256)
 def _grid(shift: complex, corner: complex) -> Tuple[np.ndarray, np.ndarray]:
     """Where the patches lie in the earlier picture: as a column of pixels, and as points."""
-    x, y = np.meshgrid(np.linspace(-38, 38, 4), np.linspace(-22, 22, 4))
+    x, y = np.meshgrid(np.linspace(-32, 32, 4), np.linspace(-17, 17, 4))
     overlap = x * (1 - abs(shift.real) / WIDTH) + 1j * y * (1 - abs(shift.imag) / HEIGHT)
     from_middle = (overlap - shift / 2).reshape(-1, 1).astype(np.complex64)
     return from_middle + _MIDDLE, _in_frames(from_middle, corner)
@@ -174,7 +174,7 @@ def _fit(points: np.ndarray, moves: np.ndarray) -> Motion:
     solved = cv2.solve(weighted.dot(terms.T) + _TURN_PRIOR, weighted.dot(across[:, None]))[1].ravel()
     _, rotation, scale = solved.tolist()
     motion = Motion(complex(1 + scale, rotation), median(moves - complex(scale, rotation) * points))
-    if motion.reach() > 2 * PIXEL:
+    if abs(motion.shift) > 0.6 * PIXEL:
         return motion
     noise = _SCATTER * median(np.abs(across - solved.dot(terms))).real
-    return motion if motion.reach() > max(noise, _MIN_MOTION) else STILL
+    return motion if motion.reach() > min(max(noise, _MIN_MOTION), 1.5 * PIXEL) else STILL

@@ -18,8 +18,11 @@ CAPACITY = 4096  # tracks in and near the frame; the one that has been out of si
 _MARGIN = 0.2  # a counted object further outside the frame than this is put away
 _SPACING = 0.15  # of the places where that is done
 _STRANGERS = 3  # this many boxes that fit no track, in a picture unlike the last, are another scene
+_RESTING_S = 0.2  # a shorter stand may be chance in a shaky drive
 _DEPARTED = 0.1  # objects that have moved this far with the picture show that the camera has really left its rest
 _NEW_OBJECTS = 10  # and so do this many new ones
+
+_REVIEW_FRAMES = 4
 
 _TOO_FAST = 0.125  # a longer step shows each object too few times
 _HASTE_S = 0.7  # the time over which that is averaged
@@ -36,7 +39,8 @@ class TrackMap:
         self._rest: Optional[Rest] = None
         self._picture: Optional[Thumbnail] = None
         self._since_place = STILL
-        self._stands = True
+        self._stood_s = 0.0  # for how long the camera has stood
+        self._frames = 0
         self._haste = 0.0  # the share of the latest frames that were too fast
         if remembered:
             self._places.add(remembered)
@@ -44,7 +48,8 @@ class TrackMap:
     def advance(self, picture: Thumbnail, seen: Optional[Motion], found: Boxes, step_s: float) -> Aligned:
         """Moves on to the next frame, whose picture showed the motion `seen`, and matches its boxes."""
         motion, rest = self._aligner.expected_motion(seen), self._rest
-        if rest and rest.since.then(motion).reach() > PIXEL and rest.is_in(picture, found):
+        away = rest.since.then(motion) if rest else STILL
+        if rest and away.reach() > PIXEL and rest.is_in(picture, found, away.shift):
             seen, motion = STILL, rest.since.inverse()
         self._predict(picture, motion, step_s)
         aligned = self._aligner.align(self.tracks, found, seen, self.now)
@@ -55,12 +60,13 @@ class TrackMap:
             aligned = aligned._replace(matches=NO_MATCHES)
         self.step = self._aligner.step if len(aligned.matches.tracks) else (seen or STILL).shift
         self._note_haste(is_lost or abs(self.step) > _TOO_FAST)
-        self._picture, self._stands = picture, seen is not None and seen.reach() < STANDING
+        self._stood_s = self._stood_s + step_s if seen and seen.reach() < STANDING else 0.0
+        self._picture = picture
         return aligned
 
     def renew(self, picture: Thumbnail, followed: np.ndarray, strangers: Boxes, next_id: int) -> None:
         """Starts a track for each box that had none, and drops or puts away the tracks that are no longer needed."""
-        if self._stands or self._rest:
+        if self._stood_s > _RESTING_S or self._rest:
             self._watch_rest(picture, followed["id"][followed["id"] != UNTRACKED], next_id)
         if self._since_place.reach() > _SPACING and not self._rest:
             self._put_away(picture, self._are_left_behind(picture.corner))
@@ -85,7 +91,10 @@ class TrackMap:
         return Place(self._rest.picture(), tracks)
 
     def _predict(self, picture: Thumbnail, motion: Motion, step_s: float) -> None:
-        self.now = Moment(self.now.seconds + step_s, self.now.travel + motion.reach(), step_s)
+        # While the camera travels past objects that stay put, a review in every frame would be wasted time.
+        self._frames += 1
+        is_review = self._frames % _REVIEW_FRAMES == 0 or self._stood_s > 0 or bool(self._aligner.flow)
+        self.now = Moment(self.now.seconds + step_s, self.now.travel + motion.reach(), step_s, is_review)
         if motion is not STILL:
             move(self.tracks, motion)
         self._note(motion)
@@ -132,8 +141,8 @@ class TrackMap:
             came_along = ids_in_view.min() < rest.next_id
             if rest.since.reach() > _DEPARTED and (came_along or next_id > rest.next_id + _NEW_OBJECTS):
                 self._rest = None
-            elif self._stands and came_along:
+            elif self._stood_s > _RESTING_S and came_along:
                 self._rest = Rest(picture, next_id)
-        elif self._stands:
+        elif self._stood_s > _RESTING_S:
             self._rest = rest or Rest(picture, next_id)
             self._rest.stay(picture, next_id, self.now.step_s)

@@ -46,6 +46,8 @@ TRACK = np.dtype(
         ("velocity", complex),  # zero unless it moves by itself
         ("roamed", complex),  # its recent movement against the scene
         ("carried", float),  # and the scene's own, over the same time
+        ("reviewed", float),  # when those two were last judged
+        ("patience", float),  # how long it is awaited once it is counted
         ("variance", float),
         ("box_variance", float),  # of one box's place; it follows the object's size
         ("sway_variance", float),  # what its place gains in a second out of sight
@@ -67,6 +69,7 @@ class Moment(NamedTuple):
     seconds: float
     travel: float  # the length of the way that the scene has gone
     step_s: float  # since the frame before
+    is_review: bool = True  # whether the objects' own movement is judged in this frame
 
 
 def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -79,8 +82,8 @@ def new_tracks(centre: np.ndarray, size: np.ndarray, velocity: complex, now: Mom
     tracks["centre"], tracks["size"], tracks["velocity"], tracks["id"] = centre, size, velocity, UNTRACKED
     tracks["variance"] = tracks["box_variance"] = _box_variance(side)
     tracks["sway_variance"], tracks["rate"], tracks["rate_variance"] = (_SWAY * side) ** 2, 1, _RATE_SPREAD**2
-    tracks["seconds"] = tracks["matched"] = now.seconds
-    tracks["travel"], tracks["expires"] = now.travel, now.seconds + _RUN_GAP_S
+    tracks["seconds"] = tracks["matched"] = tracks["reviewed"] = now.seconds
+    tracks["travel"], tracks["expires"], tracks["patience"] = now.travel, now.seconds + _RUN_GAP_S, np.inf
     return tracks
 
 
@@ -151,7 +154,11 @@ def correct(tracks: np.ndarray, boxes: Boxes, errors: np.ndarray, variance: np.n
     tracks["variance"] = box_variance - box_variance * doubted
     lever *= doubted
     _resize(tracks, boxes)
-    _note_own_movement(tracks, errors, travelled, now)
+    tracks["carried"] += travelled
+    if now.is_review:
+        _review(tracks, errors, now)
+    tracks["seconds"], tracks["travel"] = now.seconds, now.travel
+    tracks["expires"] = now.seconds + np.where(tracks["id"] == UNTRACKED, _RUN_GAP_S, tracks["patience"])
 
 
 def _side(size: np.ndarray) -> np.ndarray:
@@ -171,21 +178,16 @@ def _resize(tracks: np.ndarray, boxes: Boxes) -> None:
     centre += (cut * change * 0.5).view(complex)
 
 
-def _note_own_movement(tracks: np.ndarray, errors: np.ndarray, travelled: np.ndarray, now: Moment) -> None:
-    """An object moves by itself as far as it has lately gone beyond all that its depth could explain."""
-    side, unseen_s = _side(tracks["size"]), now.seconds - tracks["seconds"]
-    kept = np.exp(unseen_s * (-1 / _RECENT_S))
-    roamed, carried = tracks["roamed"] * kept, tracks["carried"] * kept + travelled
+def _review(tracks: np.ndarray, errors: np.ndarray, now: Moment) -> None:
+    """Judges which tracks move by themselves: they have lately gone further than any depth could explain."""
+    side, elapsed_s = _side(tracks["size"]), now.seconds - tracks["reviewed"]
+    kept = np.exp(elapsed_s * (-1 / _RECENT_S))
+    roamed, carried = tracks["roamed"] * kept, tracks["carried"] * kept
     own = np.abs(roamed) - carried
-    tracks["roamed"], tracks["carried"], tracks["box_variance"] = roamed, carried, _box_variance(side)
     swing = np.maximum(np.minimum(own, side), _SWAY * side)
+    tracks["roamed"], tracks["carried"], tracks["reviewed"] = roamed, carried, now.seconds
+    tracks["box_variance"] = _box_variance(side)
     tracks["sway_variance"] = np.maximum(swing * swing, tracks["sway_variance"] * kept)
-    tracks["seconds"], tracks["travel"], tracks["expires"] = now.seconds, now.travel, np.inf
-    moving, is_new = own > _MOVING * side, tracks["id"] == UNTRACKED
-    if np.count_nonzero(moving):
-        gain = np.where(is_new, _NEW_GAIN, _GAIN)
-        tracks["velocity"] = (tracks["velocity"] + errors * (gain / np.maximum(unseen_s, 0.03))) * moving
-        tracks["expires"][own > _PASSING + side * 0.5] = now.seconds + _PASSING_PATIENCE_S
-    else:
-        tracks["velocity"] = 0
-    tracks["expires"][is_new] = now.seconds + _RUN_GAP_S
+    gain = np.where(tracks["id"] == UNTRACKED, _NEW_GAIN, _GAIN) / np.maximum(now.seconds - tracks["seconds"], 0.03)
+    tracks["velocity"] = (tracks["velocity"] + gain * errors) * (own > _MOVING * side)
+    tracks["patience"] = np.where(own > _PASSING + side * 0.5, _PASSING_PATIENCE_S, np.inf)

@@ -5,7 +5,7 @@ from typing import Dict, Iterable, NamedTuple
 
 from fruitjet.core.detections import UNTRACKED
 from fruitjet.runtime.tracking import Tracker
-from tests.support.row import NO_FRUIT, View
+from tests.support.row import NAMES, NO_FRUIT, View
 
 
 class Score(NamedTuple):
@@ -46,8 +46,15 @@ class Audit:
         )
 
 
-def audited(views: Iterable[View], names=("ripe", "unripe")) -> Audit:
-    audit = Audit(Tracker(names))
+def audited(views: Iterable[View]) -> Audit:
+    audit = Audit(Tracker(NAMES))
     for view in views:
         audit.show(view)
     return audit
+
+
+def count_frames(images, detections, fps: float, names=NAMES) -> int:
+    tracker = Tracker(names)
+    for number, (image, found) in enumerate(zip(images, detections)):
+        tracker.update(found, image, number / fps)
+    return sum(tracker.counts().values())

@@ -19,7 +19,8 @@ def texture(seed: int, grain: int = 8, contrast: int = 100) -> np.ndarray:
 
 def slid(scenery: np.ndarray, shift: Sequence[float]) -> np.ndarray:
     """A frame of scenery that repeats without end."""
-    move = np.array([[1, 0, shift[0]], [0, 1, shift[1]]], float)
+    x, y = np.mod(shift, scenery.shape[1::-1]) - scenery.shape[1::-1]  # OpenCV is slow to wrap many times over
+    move = np.array([[1, 0, x], [0, 1, y]], float)
     return cv2.warpAffine(scenery, move, (WIDTH, HEIGHT), borderMode=cv2.BORDER_WRAP)
 
 

@@ -6,17 +6,9 @@ import pytest
 
 from fruitjet.runtime import Detector
 from fruitjet.runtime.bundled import STRAWBERRY
-from fruitjet.runtime.tracking import Tracker
 from tests.support import scenes
-from tests.support.counting import audited
+from tests.support.counting import audited, count_frames
 from tests.support.row import NAMES, Row, sure_detections, walk
-
-
-def count(images, detections, fps, names=NAMES):
-    tracker = Tracker(names)
-    for number, (image, found) in enumerate(zip(images, detections)):
-        tracker.update(found, image, number / fps)
-    return sum(tracker.counts().values())
 
 
 @pytest.mark.parametrize(("seed", "fps"), [(200, 30), (201, 10), (202, 10)])
@@ -75,7 +67,7 @@ def test_fruit_on_a_conveyor_are_each_counted_once(step, degrees, options):
 def test_a_conveyor_that_backs_up_counts_nothing_again():
     views = list(scenes.belt(207, 25, 0, scatter=0.2))
     order = [*range(50), *range(50, 38, -1), *range(38, len(views))]
-    assert count([views[n].image for n in order], [views[n].detections for n in order], 30) == pytest.approx(
+    assert count_frames([views[n].image for n in order], [views[n].detections for n in order], 30) == pytest.approx(
         60, rel=0.03
     )
 
@@ -93,12 +85,12 @@ def test_the_real_strawberry_rack(shared):
 def test_a_real_table_forwards_and_back(shared):
     images, fps = scenes.video_frames(shared / "data" / "tracks" / "tabletop.mp4")
     found = [sure_detections(boxes) for _, boxes in scenes.labelled_frames(shared / "data" / "tracks" / "tabletop.txt")]
-    forwards = count(images, found, fps)
-    assert count(images + images[-2::-1], found + found[-2::-1], fps) == pytest.approx(forwards, rel=0.08)
+    forwards = count_frames(images, found, fps)
+    assert count_frames(images + images[-2::-1], found + found[-2::-1], fps) == pytest.approx(forwards, rel=0.08)
 
 
 @pytest.mark.parametrize(("video", "objects"), [("data/video/car-detection.mp4", 4), ("cases/belt40.mp4", 60)])
 def test_a_model_counts_what_passes_a_fixed_camera(shared, coco_model, video, objects):
     images, fps = scenes.video_frames(shared / video)
     with Detector(STRAWBERRY if "belt" in video else coco_model) as detector:
-        assert count(images, map(detector.detect, images), fps, detector.names) == objects
+        assert count_frames(images, map(detector.detect, images), fps, detector.names) == objects
