@@ -48,13 +48,13 @@ def milliseconds(kinds: List[type], views: List[View], rounds: int) -> np.ndarra
     times = np.zeros((rounds, len(views), len(kinds)))
     for each_round in times:
         trackers = [kind(NAMES) for kind in kinds]
-        for each_frame, view in zip(each_round, views):
+        for number, view in enumerate(views):
             for column, tracker in enumerate(trackers):
                 image = cv2.resize(view.image, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
                 detections = replace(view.detections, boxes=2 * view.detections.boxes)
                 started = time.process_time()
                 tracker.update(detections, image, view.seconds)
-                each_frame[column] = time.process_time() - started
+                each_round[number, column] = time.process_time() - started
     return 1e3 * times.min(axis=0).mean(axis=0)
 
 

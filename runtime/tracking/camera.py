@@ -109,8 +109,8 @@ def _correlate(before: np.ndarray, after: np.ndarray) -> Tuple[complex, float]:
 def _band() -> np.ndarray:
     """The weight of each number in a spectrum, as OpenCV packs it.
 
-    The finest details are left out to tolerate parallax and roll. So are level and upright lines, such as a table's edge, which
-    look the same wherever the camera is along them.
+    The finest details are left out to tolerate parallax and roll. So are level and upright lines, such as a table's
+    edge, which look the same wherever the camera is along them.
     """
     across, down = np.meshgrid(np.fft.fftfreq(WIDTH) ** 2, np.fft.fftfreq(HEIGHT) ** 2)
     weights = np.exp(-(across + down) / _FINEST**2) * across / (across + _LINES**2) * down / (down + _LINES**2)

@@ -35,7 +35,7 @@ _CONVEYED = 2.0  # how far beyond the frame an object on a conveyor is remembere
 
 _MAX_EVIDENCE = 0.75  # from one match, however high its score
 _FRESH_LOOK_S = 0.08  # frames closer than this repeat each other's mistakes, so they weigh less
-_FRESH_VIEW = 0.04  # unless the objects have moved this far across the frame
+_FRESH_VIEW = 0.04  # a step this long across the frame makes a frame weigh fully, however soon it comes
 _RUN_GAP_S = 0.5  # a longer gap ends a run of matches, and with it a track that is not yet counted
 
 TRACK = np.dtype(
@@ -179,7 +179,7 @@ def _resize(tracks: np.ndarray, boxes: Boxes) -> None:
 
 
 def _review(tracks: np.ndarray, errors: np.ndarray, now: Moment) -> None:
-    """Judges which tracks move by themselves: they have lately gone further than any depth could explain."""
+    """Judges which objects move by themselves: they have lately gone further than any depth could explain."""
     side, elapsed_s = _side(tracks["size"]), now.seconds - tracks["reviewed"]
     kept = np.exp(elapsed_s * (-1 / _RECENT_S))
     roamed, carried = tracks["roamed"] * kept, tracks["carried"] * kept

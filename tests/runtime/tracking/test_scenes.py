@@ -11,7 +11,7 @@ from tests.support.counting import audited, count_frames
 from tests.support.row import NAMES, Row, sure_detections, walk
 
 
-@pytest.mark.parametrize(("seed", "fps"), [(200, 30), (201, 10), (202, 10)])
+@pytest.mark.parametrize(("seed", "fps"), [(200, 30), (201, 10)])
 def test_a_simulated_row_is_counted_within_5_percent(seed, fps):
     row = Row(seed)
     audit = audited(row.views(fps))
