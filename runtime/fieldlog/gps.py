@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import re
 import socket
 import threading
 import time
@@ -14,7 +15,8 @@ from fruitjet.core.errors import FruitjetError
 from fruitjet.runtime.fieldlog.records import NO_POSITION, Position, timestamp
 
 _PORT = 2947
-_WATCH = b'?WATCH={"enable":true,"json":true}\n'
+_WATCH = b'?WATCH={"enable":true,"json":true,"nmea":true}\n'
+_VALIDITY = re.compile(rb"\$..(?:RMC,[^,]*|GGA(?:,[^,]*){5}),(.)")  # the NMEA field that is V or 0 without a fix
 _STALE_S = 3.0  # a receiver reports at least once a second
 _RETRY_S = 2.0
 _SILENT_S = 10.0
@@ -37,6 +39,8 @@ class Gps:
         """`address` is `gpsd` for this machine's, or else gpsd://HOST:PORT."""
         self._address = _parse(address)
         self._fix: Optional[_Fix] = None
+        self._reported: Optional[_Fix] = None  # gpsd's last report, whether or not it was believed
+        self._receiver_has_fix = True
         self._failure: Optional[str] = None
         self._stop = threading.Event()
 
@@ -79,10 +83,22 @@ class Gps:
                 for line in iter(lambda: lines.readline(_MAX_LINE), b""):
                     if self._stop.is_set():
                         return
-                    if b'"TPV"' in line:
-                        self._fix = _fix_in(line)
+                    self._read(line)
             except socket.timeout:  # gpsd says nothing while it has no receiver
                 return
+
+    def _read(self, line: bytes) -> None:
+        """Some receivers repeat their last position when they lose the fix, and gpsd then goes on reporting one."""
+        validity = _VALIDITY.match(line)
+        if validity:
+            self._receiver_has_fix = validity.group(1) not in b"V0"
+        elif b'"TPV"' in line:
+            last, fix = self._reported, _fix_in(line)
+            has_moved = fix and last and (fix.latitude, fix.longitude) != (last.latitude, last.longitude)
+            clock_stopped = fix and last and fix.unix_time and fix.unix_time == last.unix_time
+            if fix is None or has_moved or (self._receiver_has_fix and not clock_stopped):
+                self._fix = fix  # otherwise the last good fix grows stale
+            self._reported = fix
 
 
 def _parse(address: str) -> Tuple[str, int]:

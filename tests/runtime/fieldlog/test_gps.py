@@ -16,9 +16,9 @@ from tests.runtime.fieldlog.scenes import fruit, open_log, show
 from tests.support.cameras import wait_for
 
 
-def sentences(second, has_fix):
+def sentences(second, has_fix, holds_place=False):
     clock = f"12{second // 60 % 60:02}{second % 60:02}.00"
-    place = "3351.000,S,07030.000,W" if has_fix else ",,,"
+    place = "3351.000,S,07030.000,W" if has_fix or holds_place else ",,,"
     bodies = (
         f"GPGGA,{clock},{place},{int(has_fix)},08,0.9,545.4,M,46.9,M,,",
         f"GPGSA,A,{3 if has_fix else 1},04,05,,09,12,,,24,,,,,2.5,1.3,2.1",
@@ -31,8 +31,8 @@ def test_fruit_get_the_position_and_time_of_the_fix_and_none_without_one(tmp_pat
     monkeypatch.setattr(module, "_RETRY_S", 0.05)
     seconds = count()
 
-    def report(has_fix):
-        receiver.sendall(sentences(next(seconds), has_fix))
+    def report(has_fix, holds_place=False):
+        receiver.sendall(sentences(next(seconds), has_fix, holds_place))
         return gps.status()["fix"] == has_fix
 
     with ExitStack() as stack:
@@ -56,8 +56,13 @@ def test_fruit_get_the_position_and_time_of_the_fix_and_none_without_one(tmp_pat
         wait_for(lambda: report(False))
         assert "no fix" in gps.status()["problem"]
         show(log, [0, 1])
+        monkeypatch.setattr(module, "_STALE_S", 0.5)
         wait_for(lambda: report(True))
-        monkeypatch.setattr(module, "_STALE_S", 0.1)
+        wait_for(lambda: report(False, holds_place=True))  # gpsd 3.22 goes on reporting a 3D fix
+        wait_for(lambda: report(True))
+        repeated = sentences(next(seconds), True)
+        wait_for(lambda: receiver.sendall(repeated) or not gps.status()["fix"])  # the receiver's clock has stopped
+        wait_for(lambda: report(True))
         wait_for(lambda: not gps.status()["fix"])  # the receiver has fallen silent
     fixed, lost = fruit(log)
     assert (fixed.latitude, fixed.longitude, fixed.gps_time[:13]) == (-33.85, -70.5, "2025-06-15T12")
