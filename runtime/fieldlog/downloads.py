@@ -36,17 +36,23 @@ def rows_csv(rows: Sequence[Dict[str, Any]]) -> str:
     for row in rows:
         counts = {class_key(label): count for label, count in row["counts"].items()}
         lines.append((*(row[column] for column in _ROW_COLUMNS), *(counts.get(key, 0) for key in labels), row["total"]))
-    return _BOM + _csv([_inert(cell) for cell in line] for line in lines)
+    return _BOM + "".join(f"{_cells(line)}\r\n" for line in lines)
 
 
 def fruit_csv_header() -> str:
-    return _BOM + _csv([[*Origin._fields, *("class" if name == "label" else name for name in Fruit._fields)]])
+    titles = ["class" if name == "label" else name for name in (*Origin._fields, *Fruit._fields)]
+    return f"{_BOM}{_cells(titles)}\r\n"
 
 
 def fruit_csv_lines(origin: Origin, fruit: Sequence[Fruit]) -> str:
-    start = tuple(map(_inert, origin))
-    labels = {label: _inert(label) for label in {one.label for one in fruit}}
-    return _csv((*start, one.track_id, labels[one.label], *one[2:]) for one in fruit)
+    """The csv module is slow, so it quotes only the users' text, once for each page."""
+    start = _cells(origin)
+    labels = {label: _cells([label]) for label in {one.label for one in fruit}}
+    return "".join(
+        f'{start},{track_id},{labels[label]},{score},{left},{top},{right},{bottom},{frame},"{time}",'
+        + (",,\r\n" if latitude is None else f'{latitude},{longitude},"{gps_time or ""}"\r\n')
+        for track_id, label, score, left, top, right, bottom, frame, time, latitude, longitude, gps_time in fruit
+    )
 
 
 def fruit_csv(pages: Iterable[Page]) -> Iterator[str]:
@@ -71,12 +77,9 @@ def _feature(origin: Origin, fruit: Fruit) -> Dict[str, Any]:
     return {"type": "Feature", "geometry": geometry, "properties": properties}
 
 
-def _csv(lines: Iterable[Sequence[Any]]) -> str:
-    # All text is quoted, because a spreadsheet may also split cells at semicolons and tabs.
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(lines)
-    return text.getvalue()
-
-
-def _inert(cell: Any) -> Any:
-    return spreadsheet_text(storable(cell)) if isinstance(cell, str) else cell
+def _cells(values: Iterable[Any]) -> str:
+    """One line, without its end. All text is quoted, because a spreadsheet may also split at semicolons and tabs."""
+    line = io.StringIO()
+    safe = [spreadsheet_text(storable(value)) if isinstance(value, str) else value for value in values]
+    csv.writer(line, quoting=csv.QUOTE_NONNUMERIC, lineterminator="").writerow(safe)
+    return line.getvalue()

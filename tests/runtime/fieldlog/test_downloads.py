@@ -8,8 +8,8 @@ import pytest
 
 from fruitjet.core.files import state_dir
 from fruitjet.runtime.fieldlog import field_log
-from fruitjet.runtime.fieldlog.downloads import fruit_csv, fruit_geojson, rows_csv
-from fruitjet.runtime.fieldlog.records import Position
+from fruitjet.runtime.fieldlog.downloads import Origin, fruit_csv, fruit_geojson, rows_csv
+from fruitjet.runtime.fieldlog.records import NO_POSITION, Fruit, Position
 from tests.runtime.fieldlog.scenes import CAMERA, open_log, show
 from tests.support.commands import fruitjet
 
@@ -49,6 +49,14 @@ def test_each_class_has_a_column_across_boards(log):
     columns = ("board", "草莓", "'=2+2", "total (class)", "pear", "total")
     assert [first[column] for column in columns] == ["cart", "2", "1", "1", "0", "4"]
     assert [second[column] for column in columns] == ["other", "0", "0", "7", "1", "8"]
+
+
+@pytest.mark.parametrize("position", [NO_POSITION, Position(0.0, -1.25), Position(51.5, 0.0, "2027-01-02T10:00:01")])
+def test_a_line_of_fruit_reads_back_as_its_record(position):
+    origin = Origin("cart", 'a "b",\nc', 4, "north")
+    one = Fruit(7, 'x,"y"', 0.5, 1.0, 2.0, 3.5, 4.0, 0, "2027-01-02T10:00:00", *position)
+    (line,) = parsed("".join(fruit_csv([(origin, [one])])))
+    assert list(line.values()) == ["" if value is None else str(value) for value in (*origin, *one)]
 
 
 def test_geojson_has_longitude_first_and_a_feature_for_each_fruit(log):
