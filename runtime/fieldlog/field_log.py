@@ -74,6 +74,15 @@ class FieldLog:
             source.counting.is_paused = True
         self.save(is_last=True)
 
+    def close_rows(self) -> None:
+        """Stops counting, and ends the open rows without opening others. Only for a log that has no folder."""
+        with self._writing:
+            self.stop_counting()
+            for source in self._counted:
+                with suppress(LogError):  # saving has reported the cause
+                    source.close_row()
+            self._counted = []  # so that no later save writes to them
+
     @property
     def problem(self) -> Optional[str]:
         return self._failure or (self._file.notice if self._file else None)
@@ -97,9 +106,10 @@ class FieldLog:
         self._notes[name] = value
 
     def save(self, is_last: bool = False) -> None:
-        """Writes whatever is due. After a failure everything is, so that the problem clears only on a success."""
+        """Writes the sources that are due. After a failure it writes them all, so only a success clears `problem`."""
         with self._writing:
-            self.free_bytes, failure = self._file.free_bytes() if self._file else None, None
+            self.free_bytes = self._file.free_bytes() if self._file else None
+            failure = None
             for database in self._databases():
                 sources = [source for source in self._counted if source.database is database]
                 due = [source for source in sources if is_last or self._failure or source.is_due()]
@@ -139,7 +149,7 @@ class FieldLog:
                 source.follow_rename(row)
 
     def rows(self, limit: Optional[int] = None) -> List[Row]:
-        """Newest first, with those that are not kept before those that are."""
+        """The temporary rows and then the saved ones, each newest first."""
         rows: List[Row] = []
         for database in self._databases():
             with database.reading() as tables:
@@ -203,7 +213,7 @@ class FieldLog:
             return tables.row_count(source.id) if source.id else 1
 
     def _current(self, rows: List[Row]) -> List[Row]:
-        """With what has been counted since the last batch."""
+        """Adds to the open rows what has been counted since the last batch."""
         open_rows = {row.id: row for row in (source.open_row() for source in self._counted) if row}
         return [open_rows.get(row.id, row)._replace(name=row.name) if row.ended is None else row for row in rows]
 

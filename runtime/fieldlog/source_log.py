@@ -27,7 +27,7 @@ class SourceLog:
         self._source, self._board, self._former = source, board, former
         self._identity = ""
         self._first_event = 0  # this run's events come after it
-        self._last_event = math.inf  # where it is known, so that a reader who is up to date costs no query
+        self._last_event = math.inf  # infinite while unknown; a reader that has reached it needs no query
         self._bookmarks: Dict[str, int] = {}
         self._saved_state: Any = None
         self._refresh_s, self._refresh_at = _FIRST_REFRESH_S, 0.0
@@ -86,7 +86,8 @@ class SourceLog:
         state, (batch, next_id, memory) = self._state(), self.counting.snapshot()
         row = self._update(tables, tables.open_row(saved.id) or self._start_row(tables, saved.id, "Row 1"), batch)
         if next_row is not None:
-            row, memory = self._start_next_row(tables, row, next_row), b""
+            self._end_row(tables, row)
+            row, memory = self._start_row(tables, saved.id, next_row), b""
         tables.save_source(saved.id, self._identity, next_id + (0 if is_last else _RESERVED_IDS), memory)
         if state != self._saved_state:
             tables.set_note(f"bookmarks of {saved.id}", state[1])
@@ -100,6 +101,13 @@ class SourceLog:
             return row
 
         return committed
+
+    def close_row(self) -> None:
+        row = self.open_row()
+        if row:
+            with self.database.writing() as tables:
+                self._end_row(tables, row)
+            self._last_event = math.inf
 
     def _update(self, tables: Tables, row: Row, batch: Batch) -> Row:
         if batch.replaces:
@@ -120,11 +128,10 @@ class SourceLog:
     def _find(self, tables: Tables) -> Optional[SavedSource]:
         return tables.source(self._identity) or tables.source(self._former)
 
-    def _start_next_row(self, tables: Tables, row: Row, name: str) -> Row:
+    def _end_row(self, tables: Tables, row: Row) -> None:
         closed = row._replace(ended=timestamp(time.time()))
         tables.update_row(closed)
         tables.announce(closed)
-        return self._start_row(tables, row.source_id, name)
 
     def _start_row(self, tables: Tables, source_id: int, name: str) -> Row:
         row = tables.add_row(name, self._board, self.name, source_id)

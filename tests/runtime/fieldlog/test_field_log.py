@@ -163,6 +163,15 @@ def test_kept_and_temporary_rows_change_together_under_one_name(tmp_path, video)
     assert [row.source for row in FieldLog(tmp_path, "").rows()] == [CAMERA] * 2
 
 
+def test_a_run_that_will_not_be_resumed_ends_its_row_and_opens_no_other():
+    with open_log(None) as log:
+        show(log, FIVE_RIPE)
+        log.close_rows()
+    (row,) = log.rows()
+    assert (row.counts, bool(row.ended)) == ({"ripe": 5}, True)
+    assert log.sources[0].events(0, 99)[-1].data == row.to_json()
+
+
 def test_a_row_records_its_settings_and_totals_the_classes_that_it_showed(tmp_path):
     first = {"model": "a", "model_hash": "1f", "conf": 0.25, "classes": list(NAMES), "hidden": []}
     change = {"classes": ["ripe", "unripe"], "hidden": ["peduncle"]}
