@@ -140,7 +140,10 @@ def _load(ctx: click.Context, option: click.Parameter, path: Optional[Path]) -> 
 
 
 def given_or_configured(ctx: click.Context, argument: click.Parameter, given: Tuple[str, ...]) -> Tuple[Any, ...]:
-    """The sources. click would turn an entry into text, and the Nano's would not look for a default at all."""
+    """The sources from the command line, or else from the file, or else the command's default.
+
+    click cannot choose: it would turn a SourceEntry into text, and the Nano's version ignores this argument's default.
+    """
     is_typed = ctx.get_parameter_source("source") is click.core.ParameterSource.COMMANDLINE
     values = (is_typed and given) or ctx.meta.get("sources") or (ctx.default_map or {}).get("source")
     if not values:

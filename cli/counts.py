@@ -32,6 +32,7 @@ def command(
 
     It reads the field log's file, so the service need not be running.
 
+    \b
     Example: fruitjet counts --on nano1 nano2 --csv rows.csv
     """
     from fruitjet.runtime.fieldlog.downloads import rows_csv

@@ -15,6 +15,9 @@ def command(**keywords: Any) -> None:
     """Serve the bundled strawberry model, with nothing to supply.
 
     SOURCE is any that serve takes. Without one, the demo drives along a simulated row.
+
+    \b
+    Example: fruitjet demo usb:0
     """
     from fruitjet.runtime.bundled import STRAWBERRY
 

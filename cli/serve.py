@@ -49,6 +49,9 @@ def command(**keywords: Any) -> None:
 
     MODEL is a file, or strawberry for the bundled one. SOURCE is a photo, a folder, a video, usb:0, csi:0, an rtsp://
     or http:// address, gst:PIPELINE, or simulated.
+
+    \b
+    Example: fruitjet serve model.onnx csi:0 --host 0.0.0.0
     """
     serve(**keywords)
 
@@ -89,7 +92,7 @@ def serve(
 
 
 def _take_sources(given: Sequence[Union[str, SourceEntry]], keywords: Dict[str, Any]) -> List["SourceConfig"]:
-    """Removes the camera options from `keywords`. A source's own options come before those."""
+    """Removes the camera options from `keywords`. A source's own options override them."""
     from fruitjet.workflows.serving import SourceConfig
 
     if len(given) > MAX_SOURCES:

@@ -50,7 +50,7 @@ class ServiceConfig:
     models: Dict[str, Path]  # the first one runs
     sources: Sequence[SourceConfig]
     outputs: OutputOptions
-    detector: Dict[str, Any]  # its keywords, but for the thresholds
+    detector: Dict[str, Any]  # keywords of Detector, except the thresholds
     conf: float
     iou: float
     classes: Sequence[str]

@@ -39,7 +39,7 @@ class Batch(NamedTuple):
 
 
 class Counting:
-    """One thread prepares, one tracks, and any thread may do the rest.
+    """One thread calls `prepare` and another calls `track`. Any thread may call the other methods.
 
     A video that loops shows the same fruit on every pass, so each complete pass replaces what its row held.
     """
@@ -113,7 +113,7 @@ class Counting:
         """The last snapshot is now in the log, whose open row is `row`."""
         with self._lock:
             self.row = row
-            if self._unsaved is self._saving:  # or else a pass has ended meanwhile, and replaces it all
+            if self._unsaved is self._saving:  # otherwise a video's pass has ended meanwhile, and replaces the row
                 fruit, counts, reclassified, _ = self._unsaved
                 later = fruit[len(batch.fruit) :], counts - batch.counts, reclassified[len(batch.reclassified) :]
                 self._unsaved = Batch(*later, False)
@@ -133,7 +133,7 @@ class Counting:
     def _replace_tracker(self, first_id: int, memory: Optional[bytes] = None) -> None:
         with self._preparing:
             self._tracker = Tracker(first_id=first_id, memory=memory)
-            for frame in self._in_flight:  # or it would meet each frame after the next, for as long as they overlap
+            for frame in self._in_flight:  # the new tracker must see these before any later frame
                 self._tracker.prepare(frame)
 
     def _follow_passes(self, number: int) -> None:

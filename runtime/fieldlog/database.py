@@ -109,7 +109,7 @@ class LogFile(Database):
                     with _transaction(connection):
                         yield self._up_to_date(Tables(connection))
             except sqlite3.DatabaseError as error:
-                if type(error) is sqlite3.DatabaseError:  # its subclasses are for everything but damage
+                if type(error) is sqlite3.DatabaseError:  # a damaged file; other faults raise a subclass
                     self._set_aside()
                 raise
         if self._migration.is_due:
@@ -117,7 +117,7 @@ class LogFile(Database):
                 self._migration.finish()
 
     def disguised(self, text: str) -> str:
-        """A name for text that may hold a secret."""
+        """A keyed hash, to store in place of text that may hold a secret."""
         return hmac.new(self._key(), ascii(text).encode(), "sha256").hexdigest()[:16]
 
     def claim(self, source: Source) -> str:
@@ -204,5 +204,5 @@ def _transaction(connection: sqlite3.Connection) -> Iterator[None]:
 def _explained(action: str) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError, ValueError) as error:  # the last is from a damaged value
+    except (sqlite3.Error, OSError, ValueError) as error:  # ValueError is from damaged JSON or text
         raise LogError(f"Cannot {action}: {getattr(error, 'strerror', None) or error}.") from error

@@ -39,7 +39,7 @@ class Migration:
         for name, counts in self._counts.items():
             new = Counter(counts) - Counter(taken.get(name, {}))
             if new:
-                identity = _identity(name)  # a camera replaces it with its own, so the id is noted too
+                identity = _identity(name)  # the camera later replaces this identity, so its id is noted too
                 source_id = tables.note(identity) or tables.add_source(identity).id
                 tables.set_note(identity, source_id)
                 row = tables.open_row(source_id) or tables.add_row("Row 1", board, storable(name), source_id)

@@ -34,7 +34,7 @@ class Running(NamedTuple):
 
 
 class Models:
-    """One model is in memory, but for the moment of a switch: a Nano has no room for more."""
+    """Only one model is in memory, except during a switch, because a Nano has no room for more."""
 
     def __init__(self, models: Dict[str, Model], settings: Settings, pipeline: Pipeline) -> None:
         self.known = models

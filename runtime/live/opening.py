@@ -35,9 +35,9 @@ class Opener:
         return Detector(path, frames=self._shapes, sample=self._sample.image, **{**self._options, **options})
 
     def warmed_up(self, path: Path, running: Optional[Detector]) -> Tuple[Detector, StageTimes]:
-        """Gives the times of one inference too.
+        """Opens and runs the model once. Returns it with the times of one inference.
 
-        Beside a `running` model there is no memory for a build, and a slower back end would be a silent loss.
+        While another model is `running`, no engine is built, for lack of memory, and the back end stays the same.
         """
         limits = {"backend": running.engine.info.backend, "may_build": False} if running else {}
         detector = self.open(path, **limits)

@@ -6,7 +6,7 @@ from typing import Any, Container, Dict, Mapping, NamedTuple, Sequence, Tuple
 
 from fruitjet.core.nms import Thresholds
 from fruitjet.runtime.fieldlog.field_log import FieldLog
-from fruitjet.runtime.live.classes import Choice, find_classes, hidden_classes, others
+from fruitjet.runtime.live.classes import Choice, find_classes, others
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +20,10 @@ class Settings(NamedTuple):
     @classmethod
     def configured(cls, names: Mapping[str, Sequence[str]], conf: float, iou: float, classes: Choice) -> "Settings":
         """`names` has each model's classes. A model that has none of `classes` shows all of its own."""
-        hidden = hidden_classes(classes, [name for own in names.values() for name in own])
-        concerned = [name for own in names.values() if others(own, hidden) for name in own]
-        return cls(next(iter(names)), conf, iou, others(concerned, others(concerned, hidden))).checked()
+        wanted = find_classes(classes, [name for own in names.values() for name in own])
+        with_wanted = [own for own in names.values() if others(own, wanted) != others(own)]
+        hidden = others([name for own in with_wanted for name in own], wanted)
+        return cls(next(iter(names)), conf, iou, hidden).checked()
 
     def changed(self, changes: Mapping[str, Any], names: Sequence[str]) -> "Settings":
         """`names` are the classes of the model that is to run. `show` and `hide` leave other classes as they are."""
@@ -43,7 +44,10 @@ class KeptSettings:
     """Keeps each change with the configured value that it replaced. It lapses once the configuration has another."""
 
     def __init__(self, field_log: FieldLog, service: str, configured: Settings, given: Dict[str, Any]) -> None:
-        """`service` tells apart those that share a state folder. `given` stands for some configured values."""
+        """`service` tells apart services that share a state folder.
+
+        `given` has what to compare in place of some configured values, such as a model's hash in place of its name.
+        """
         self._log, self._note, self._configured = field_log, f"settings of {service}", configured
         self._given = _as_saved({**configured._asdict(), **given})
         self._kept: Dict[str, Any] = field_log.recall(self._note) or {}
