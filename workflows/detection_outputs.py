@@ -45,7 +45,7 @@ class DetectionOutputs:
         with ExitStack() as stack:
             stack.enter_context(self.field_log)
             stack.enter_context(self.group)
-            stack.callback(self.field_log.stop_counting)  # before the outputs close, so that they get the last fruit
+            stack.callback(self.field_log.close_rows)  # before the outputs close, so that they get the last events
             self._include_files()
             self._close = stack.pop_all().close
         return self

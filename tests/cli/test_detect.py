@@ -12,6 +12,7 @@ import cv2
 import pytest
 
 from tests.support.blobs import picture
+from tests.support.brokers import Mosquitto, subscribed, values
 from tests.support.cameras import LoopbackCamera, red_box, wait_for
 from tests.support.commands import FRUITJET, fruitjet
 from tests.support.media import read_video, timed_pictures
@@ -112,6 +113,17 @@ def test_a_video_that_moves_too_fast_ends_with_a_warning(blob_model):
     flagged = sum(line["too_fast"] for line in parsed(done.stdout))
     assert flagged > 0
     assert f"too fast to count reliably in {flagged} of 20 frames" in done.stderr
+
+
+def test_mqtt_ends_with_the_closed_row_and_its_counts(blob_model, program, tmp_path):
+    with Mosquitto(program("mosquitto"), tmp_path) as broker, subscribed(broker) as received:
+        fruitjet("detect", blob_model, "clip.avi", "--mqtt", broker.address)
+        wait_for(lambda: len(values(received, "status")) == 2)
+    opened, closed = values(received, "rows")
+    assert (opened["ended"], opened["row_id"]) == (None, closed["row_id"])
+    assert closed["ended"]
+    assert closed["counts"] == {"red": 1, "blue": 1}
+    assert sorted(each["label"] for each in values(received, "fruit")) == ["blue", "red"]
 
 
 def test_classes_limits_what_is_shown_and_totalled_but_not_what_is_logged(blob_model):
