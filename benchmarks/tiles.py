@@ -42,7 +42,7 @@ def sahi(model: Path, conf: float, overlap: float) -> Predict:
     from sahi.postprocess.backends import set_postprocess_backend
     from sahi.predict import get_sliced_prediction
 
-    set_postprocess_backend("torchvision")  # its NumPy merge takes most of a minute for a mosaic's doubtful boxes
+    set_postprocess_backend("torchvision")  # quicker than its default on the many boxes that mAP needs
     loaded = AutoDetectionModel.from_pretrained(
         "ultralytics", str(model), confidence_threshold=conf, device="cpu", image_size=TILE
     )

@@ -1,6 +1,7 @@
 """fruitjet bench"""
 
 import itertools
+import os
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Dict, Iterable, List, Optional, Sequence, Tuple
@@ -127,8 +128,8 @@ def _check_inputs(models: Iterable[Path], conditions: "Conditions", board: Optio
 
     resolve_tile(conditions.detector_options["tile"], None)
     files: List[Path] = []
-    source = Path(conditions.source)
-    if not board or source.is_file() or source.is_dir():  # any other source is the board's own
+    is_local = os.path.isfile(conditions.source) or os.path.isdir(conditions.source)  # noqa: PTH112, PTH113 (long text)
+    if is_local or not board:  # any other source is the board's own
         files += input_files(open_source(conditions.source, conditions.capture)).values()
     if conditions.data:
         dataset = load_dataset(conditions.data, conditions.split)

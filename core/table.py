@@ -32,10 +32,10 @@ class Table(NamedTuple):
         others = range(self.labels, len(self.header))
         width = math.ceil(len(others) / math.ceil(len(others) / columns))
         return [
-            self.only([*range(self.labels), *others[start : start + width]]) for start in range(0, len(others), width)
+            self._only([*range(self.labels), *others[start : start + width]]) for start in range(0, len(others), width)
         ]
 
-    def only(self, columns: Sequence[int]) -> "Table":
+    def _only(self, columns: Sequence[int]) -> "Table":
         header, *rows = ([row[column] for column in columns] for row in (self.header, *self.rows))
         best = {(row, columns.index(column)) for row, column in self.best if column in columns}
         return Table(header, rows, self.labels, best)

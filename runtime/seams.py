@@ -28,7 +28,7 @@ class _Grid(NamedTuple):
     windows: np.ndarray  # float32 [tiles, 4]
     edges: np.ndarray  # the same, with the frame's own edges moved far out
     lines: List[np.ndarray]  # the distinct left, top, right and bottom `edges`, each as a column
-    seams: List[Tuple[int, int, np.ndarray, np.ndarray]]  # two neighbours, and the lowest and highest corners of both
+    seams: List[Tuple[int, int, np.ndarray, np.ndarray]]  # two neighbours, and the limits of the strip they share
     side: float
 
     @property
@@ -75,20 +75,23 @@ def _objects(found: Detections, tile_ids: np.ndarray, grid: _Grid) -> np.ndarray
 def _links(found: Detections, tile_ids: np.ndarray, grid: _Grid) -> np.ndarray:
     """Pairs of rows, as [2, pairs]: boxes of two neighbours that agree within the strip that both tiles see."""
     starts = np.searchsorted(tile_ids, np.arange(len(grid.windows) + 1)).tolist()
-    candidates = [np.empty((4, 0))]
+    links, seams, ious = [np.empty((2, 0), np.int64)], [np.empty(0, np.int64)], [np.empty(0)]
     for number, (one, other, low, high) in enumerate(grid.seams):
-        if starts[one] == starts[one + 1] or starts[other] == starts[other + 1]:
-            continue
-        rows, parts = _in_strip(found.boxes, starts[one], starts[one + 1], low, high)
-        other_rows, other_parts = _in_strip(found.boxes, starts[other], starts[other + 1], low, high)
-        ious = box_iou(parts, other_parts)
-        first, second = np.nonzero(ious > _SAME_OBJECT_IOU)
-        candidates.append(np.array([rows[first], other_rows[second], np.full(len(first), number), ious[first, second]]))
-    pairs = np.concatenate(candidates, axis=1)
-    pairs = pairs[:, np.equal(*found.class_ids[pairs[:2].astype(np.int64)])]
-    order = np.argsort(-found.scores[pairs[:2].astype(np.int64)].sum(axis=0) * pairs[3], kind="stable")
-    links, (seams,) = np.split(pairs[:3, order].astype(np.int64), [2])
-    return links[:, take_greedily(*(links + seams * len(found)))]  # a box has one partner across each seam
+        if starts[one] < starts[one + 1] and starts[other] < starts[other + 1]:
+            rows, parts = _in_strip(found.boxes, starts[one], starts[one + 1], low, high)
+            other_rows, other_parts = _in_strip(found.boxes, starts[other], starts[other + 1], low, high)
+            overlaps = box_iou(parts, other_parts) * (found.class_ids[rows, None] == found.class_ids[other_rows])
+            first, second = np.nonzero(overlaps > _SAME_OBJECT_IOU)
+            links.append(np.array([rows[first], other_rows[second]]))
+            seams.append(np.full(len(first), number))
+            ious.append(overlaps[first, second])
+    return _best_partners(np.hstack(links), np.hstack(seams), np.hstack(ious), found.scores)
+
+
+def _best_partners(links: np.ndarray, seams: np.ndarray, ious: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Leaves each box one partner across each seam. Confident boxes that agree well choose first."""
+    order = np.argsort(-scores[links].sum(axis=0) * ious, kind="stable")
+    return links[:, order[take_greedily(*(links + seams * len(scores))[:, order])]]
 
 
 def _in_strip(boxes: np.ndarray, start: int, stop: int, low: np.ndarray, high: np.ndarray) -> Tuple[np.ndarray, ...]:

@@ -48,7 +48,7 @@ class Table(NamedTuple):
 
 def names_stages(path: Path) -> bool:
     """Whether a MODEL argument is the folder of `recipe` or `sweep`, or one of the JSON tables in it."""
-    return path.is_dir() or path.suffix.lower() == ".json"
+    return (path / "stages").is_dir() or path.suffix.lower() == ".json"
 
 
 def stage_models(path: Path) -> List[Tuple[str, Path]]:
