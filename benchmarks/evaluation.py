@@ -1,86 +1,70 @@
-"""`fruitjet eval` beside Ultralytics' `val` on the CPU: python -m benchmarks.evaluation [CHECKPOINT] [DATA]"""
+"""Scoring a data set, and detecting in a folder, beside Ultralytics: python -m benchmarks.evaluation [CHECKPOINT]
 
+Each row is a whole command, with its imports. Both sides get every core, and an input that follows each photo's shape.
+"""
+
+import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from benchmarks.clips import DATA, REFERENCE
-from benchmarks.peer import keep_peer_offline, own_copy
-from fruitjet.evaluation.accuracy import evaluate
-from fruitjet.evaluation.datasets import load_dataset
-from fruitjet.runtime import Detector
-from tests.support.commands import fruitjet
+from benchmarks.peer import keep_peer_offline, own_copy, predict_command, their_export
+from fruitjet.core.files import digest
+from fruitjet.engines.lanes import usable_cores
+from tests.support.commands import FRUITJET, fruitjet
 
-TARGET = 2.0
-EXISTING = click.Path(exists=True, path_type=Path)
-
-
-def our_maps(model: Path, data: Path) -> tuple[float, float]:
-    with Detector(model, backend="cpu") as detector:
-        accuracy = evaluate(detector, load_dataset(data))
-    return accuracy.map50, accuracy.map50_95
+_VALIDATE = """
+import torch
+from ultralytics import YOLO
+model = YOLO({model!r}, task="detect")
+model.add_callback("on_val_start", lambda _: torch.set_num_threads({threads}))
+model.val(data={data!r}, imgsz=640, batch=1, rect=True, device="cpu", plots=False, project={project!r})
+"""
 
 
-def their_maps(checkpoint: Path, settings: dict[str, object]) -> tuple[float, float]:
-    from ultralytics import YOLO
-
-    boxes = YOLO(checkpoint).val(**settings).box
-    return boxes.map50, boxes.map
-
-
-def their_command(checkpoint: Path, settings: dict[str, object]) -> None:
-    script = f"from ultralytics import YOLO; YOLO({str(checkpoint)!r}).val(**{settings!r})"
-    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
-
-
-def seconds(job: Callable[[], object]) -> float:
+def seconds(command: Sequence[object]) -> float:
     started = time.perf_counter()
-    job()
+    subprocess.run([*map(str, command)], check=True, capture_output=True)
     return time.perf_counter() - started
 
 
-def compare(title: str, ours: Callable[[], object], theirs: Callable[[], object], rounds: int) -> None:
-    """Takes turns, so that a change in the machine's load falls on both."""
-    times = [(seconds(ours), seconds(theirs)) for _ in range(rounds)]
-    our_time, their_time = (statistics.median(side) for side in zip(*times, strict=True))
-    ratio = their_time / our_time
-    verdict = f"{'meets' if ratio >= TARGET else 'MISSES'} {TARGET:g}x"
-    print(f"{title}: fruitjet {our_time:.2f} s, Ultralytics {their_time:.2f} s, {ratio:.2f}x ({verdict})")
+def compare(title: str, commands: dict[str, Sequence[object]], rounds: int) -> None:
+    """Takes turns, so that a change in the machine's load falls on all."""
+    times = [[seconds(command) for command in commands.values()] for _ in range(rounds)]
+    print(title)
+    for name, runs in zip(commands, zip(*times, strict=True), strict=True):
+        print(f"  {name}: {statistics.median(runs):.2f} s", flush=True)
 
 
 @click.command()
-@click.argument("checkpoint", type=EXISTING, default=REFERENCE)
-@click.argument("data", type=EXISTING, default=DATA)
-@click.option("--size", default=640)
+@click.argument("checkpoint", type=click.Path(exists=True, path_type=Path), default=REFERENCE)
 @click.option("--rounds", default=3)
-def main(checkpoint: Path, data: Path, size: int, rounds: int) -> None:
-    """DATA is a YOLO folder with a data.yaml. The export is done once, and is not timed."""
-    with tempfile.TemporaryDirectory() as temporary:
-        work = Path(temporary)
-        keep_peer_offline(work / "home")
-        data_yaml = own_copy(data, work)
-        model = work / "model.onnx"
-        fruitjet("export", checkpoint, "--size", size, "-o", model)
-        settings = {"data": str(data_yaml), "imgsz": size, "device": "cpu", "plots": False, "project": str(work)}
+def main(checkpoint: Path, rounds: int) -> None:
+    work = Path("build/benchmarks", digest(checkpoint)).resolve()
+    keep_peer_offline(work / "home")
+    checkpoint, data, model = Path(shutil.copy(checkpoint, work)), own_copy(DATA, work), work / "ours.onnx"
+    fruitjet("export", checkpoint, "--size", 640, "-o", model)
+    openvino = their_export(checkpoint, "dynamic_openvino_model", 640, format="openvino", dynamic=True)
+    peers = {"Ultralytics, PyTorch": checkpoint, "Ultralytics, OpenVINO": openvino}
+    ours = {"fruitjet, ONNX Runtime": ("--backend", "cpu"), "fruitjet, OpenVINO": ("--backend", "openvino")}
 
-        print("mAP50 and mAP50-95, each by its own method")  # these runs also warm both up
-        print("  fruitjet:    {:.3f} {:.3f}".format(*our_maps(model, data_yaml)))
-        print("  Ultralytics: {:.3f} {:.3f}".format(*their_maps(checkpoint, settings)))
-        compare(
-            "Whole command",
-            lambda: fruitjet("eval", model, data_yaml, "--backend", "cpu"),
-            lambda: their_command(checkpoint, settings),
-            rounds,
-        )
-        compare(
-            "Imports excluded", lambda: our_maps(model, data_yaml), lambda: their_maps(checkpoint, settings), rounds
-        )
+    settings = {"data": str(data), "project": str(work), "threads": usable_cores()}
+    commands: dict[str, Sequence[object]] = {
+        name: [sys.executable, "-c", _VALIDATE.format(model=str(peer), **settings)] for name, peer in peers.items()
+    }
+    commands |= {name: [*FRUITJET, "eval", model, data, *backend] for name, backend in ours.items()}
+    compare("Scoring the validation photos", commands, rounds)
+
+    folder = DATA / "images/train"
+    commands = {name: predict_command(peer, folder, threads=usable_cores()) for name, peer in peers.items()}
+    commands |= {name: [*FRUITJET, "detect", model, folder, "--json", "-", *backend] for name, backend in ours.items()}
+    compare("Detecting in the training photos", commands, rounds)
 
 
 if __name__ == "__main__":

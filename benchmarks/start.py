@@ -1,4 +1,4 @@
-"""Start-up, and a folder of photos, beside Ultralytics: python -m benchmarks.start [CHECKPOINT]"""
+"""Start-up, beside Ultralytics: python -m benchmarks.start [CHECKPOINT]"""
 
 import os
 import statistics
@@ -8,11 +8,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks.clips import DATA, REFERENCE, write_clip
+from benchmarks.clips import REFERENCE, write_clip
 from benchmarks.peer import keep_peer_offline, predict_command
-from benchmarks.timing import median_ms, take_turns, time_process
-from fruitjet.core.images import list_images
-from tests.support.commands import FRUITJET, fruitjet
+from benchmarks.timing import median_ms, time_process
+from tests.support.commands import fruitjet
 from tests.support.service import Served
 
 
@@ -39,14 +38,7 @@ def main(checkpoint: Path, rounds: int) -> None:
             for _ in range(2 * rounds + 1)
         ]
         ours, theirs = map(statistics.median, zip(*starts, strict=True))
-        print(f"To the first result: serve {ours:.2f} s, Ultralytics {theirs:.2f} s: {ours / theirs:.0%}\n")
-
-        folder = DATA / "images/train"
-        commands = {
-            "Ultralytics predict": predict_command(checkpoint, folder),
-            "fruitjet detect": [*FRUITJET, "detect", model, folder, "--json", "-"],
-        }
-        take_turns(commands, len(list_images(folder)), rounds)
+        print(f"To the first result: serve {ours:.2f} s, Ultralytics {theirs:.2f} s: {ours / theirs:.0%}")
 
 
 if __name__ == "__main__":
