@@ -15,6 +15,7 @@ _BYTES_PER_PIXEL = {23: 1, 16: 3, 8: 4}  # in the first plane, by GStreamer's nu
 _BT601 = (0.299, 0.114)
 _LUMA_WEIGHTS = {2: (0.3, 0.11), 3: (0.2126, 0.0722), 5: (0.212, 0.087), 6: (0.2627, 0.0593)}  # of red and blue
 _WORTH_SCALING = 1.5  # times the side that is needed
+_WIDTH_STEP = 8  # nvvidconv pads NV12's chroma rows to this, but declares GStreamer's padding, which is to 4
 
 _Probe = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)
 _ElementAdded = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_void_p, c_void_p)
@@ -81,10 +82,11 @@ class Sample:
         stated = self._pipeline.video_info(caps)
         if not video("gst_video_frame_map", byref(frame), byref(stated), self._buffer, _MAP_READ, returns=c_int):
             raise CaptureError("GStreamer gave a frame that holds no whole picture.")
-        info, step = frame.info, _BYTES_PER_PIXEL[stated.format[0]]
-        height, width, strides = stated.height, stated.width, info.strides[: 2 if step == 1 else 1]
+        height, width, step = stated.height, stated.width, _BYTES_PER_PIXEL[stated.format[0]]
+        is_nv12 = step == 1
+        strides = frame.info.strides[: 2 if is_nv12 else 1]
         sizes = [(height - 1) * strides[0] + width * step]
-        if step == 1:
+        if is_nv12:
             sizes.append((height - 1) // 2 * strides[1] + (width + 1) // 2 * 2)
         address = reserve(sum(sizes))
         for plane, offset, size in zip(frame.planes, (0, sizes[0]), sizes):
@@ -94,8 +96,8 @@ class Sample:
             "shape": (height, width, step),
             "strides": strides,
             "sizes": sizes,
-            "colorimetry": self._pipeline.colorimetry(caps, stated) if step == 1 else None,
-            "camera_shape": self._pipeline.camera_shapes.get((height, width)),
+            "colorimetry": self._pipeline.colorimetry(caps, stated) if is_nv12 else None,
+            "camera_shape": self._pipeline.camera_shape,
             "interval_s": stated.rate[1] / stated.rate[0] if stated.rate[0] else 0,
         }
 
@@ -104,14 +106,15 @@ class Sample:
 
 
 class Pipeline:
-    """A pipeline that ends in NV12, BGRx or BGR at an appsink named `fruitjet`. The job is described in the parent."""
+    """A pipeline that ends in NV12, BGRx or BGR at an appsink named `fruitjet`. gstreamer.py makes its job."""
 
     def __init__(self, job: Dict[str, Any]) -> None:
         self.gst, self.video = _Library("libgstapp-1.0.so.0"), _Library("libgstvideo-1.0.so.0")
-        self.camera_shapes: Dict[Tuple[int, int], Tuple[int, int]] = {}  # by the shape to which each is scaled
+        self.camera_shape: Optional[Tuple[int, int]] = None  # before scaling
         self._job = job
         self._callbacks: List[Any] = []  # GStreamer holds no reference to them
-        self._latest_pts, self._is_reordered = 0, False
+        self._latest_pts, self._has_given = 0, False
+        self._failure: Optional[str] = None  # found by a probe, which runs on one of GStreamer's threads
         self.gst("gst_init", None, None)
         failure = POINTER(_Error)()
         self._pipeline = self.gst("gst_parse_launch", os.fsencode(job["pipeline"]), byref(failure))
@@ -124,14 +127,13 @@ class Pipeline:
         """Gives None whenever a wait ends without a picture, so that the caller can stop."""
         try:
             self._start()
-            has_given = False
             while True:
                 sample = self.gst("gst_app_sink_try_pull_sample", self._sink, c_uint64(_POLL_NS))
-                has_given |= bool(sample)
+                self._has_given |= bool(sample)
                 yield Sample(self, sample) if sample else None
                 has_ended = not sample and self.gst("gst_app_sink_is_eos", self._sink, returns=c_int)
                 self._raise_errors()
-                if has_ended and not has_given:  # as Argus does when it fails
+                if has_ended and not self._has_given:  # as Argus does when it fails
                     raise CaptureError("It ended without giving a picture.")
                 if has_ended:
                     return
@@ -158,7 +160,7 @@ class Pipeline:
         added = _ElementAdded(self._set_up_decoder)
         self._callbacks.append(added)
         self.gst("g_signal_connect_data", self._pipeline, b"deep-element-added", added, None, None, 0)
-        if self._job.get("needed_side"):
+        if self._element("fruitjet_scaler"):  # a user's own pipeline has none
             self._probe(self._element("fruitjet_scaler"), _PROBE_EVENTS, self._choose_size)
         is_live = self._set_state(_STATE_PAUSED) == _NO_PREROLL
         if self._job.get("live"):  # a camera must never queue up, and anything else must play at its own rate
@@ -179,9 +181,10 @@ class Pipeline:
         """A B-frame reaches the decoder after a picture that is shown later than itself."""
         pts = self.gst("gst_pad_probe_info_get_buffer", c_void_p(info), returns=POINTER(_Buffer)).contents.pts
         if pts != _NO_TIME:
-            self._is_reordered |= pts < self._latest_pts
+            if pts < self._latest_pts:
+                self._failure = REORDERED
             self._latest_pts = pts
-        return _PROBE_DROP if self._is_reordered else _PROBE_PASS
+        return _PROBE_DROP if self._failure else _PROBE_PASS
 
     def _choose_size(self, pad: int, info: int, data: int) -> int:
         """Sees the stream's size before the scaler does, and sets the size that the scaler must give."""
@@ -190,13 +193,16 @@ class Pipeline:
             caps = c_void_p()
             self.gst("gst_event_parse_caps", event, byref(caps))
             stream = self.video_info(caps)
-            height, width = stream.height, stream.width
-            ratio = max(height, width) / self._job["needed_side"]
-            if ratio >= _WORTH_SCALING:
-                height, width = (2 * max(1, round(side / ratio / 2)) for side in (height, width))
-            self.camera_shapes[height, width] = stream.height, stream.width
-            self._set(self._element("fruitjet_caps"), "caps", f"video/x-raw,format=NV12,width={width},height={height}")
+            self._scale_from((stream.height, stream.width))
         return _PROBE_PASS
+
+    def _scale_from(self, camera_shape: Tuple[int, int]) -> None:
+        if not self._has_given:
+            self.camera_shape = camera_shape
+            height, width = _scaled_shape(*camera_shape, self._job["needed_side"])
+            self._set(self._element("fruitjet_caps"), "caps", f"video/x-raw,format=NV12,width={width},height={height}")
+        elif camera_shape != self.camera_shape:  # nvvidconv keeps its first buffer, so it needs a new pipeline
+            self._failure = "Its picture has changed size."
 
     def _probe(self, element: c_void_p, kind: int, callback: Callable[[int, int, int], int]) -> None:
         probe = _Probe(callback)
@@ -204,8 +210,8 @@ class Pipeline:
         self.gst("gst_pad_add_probe", self.gst("gst_element_get_static_pad", element, b"sink"), kind, probe, None, None)
 
     def _raise_errors(self) -> None:
-        if self._is_reordered:
-            raise CaptureError(REORDERED)
+        if self._failure:
+            raise CaptureError(self._failure)
         message = self.gst("gst_bus_pop_filtered", self._bus, _MESSAGE_ERROR)  # discards all other messages
         if message:
             failure, details = POINTER(_Error)(), c_char_p()
@@ -224,3 +230,10 @@ class Pipeline:
 
     def _set_state(self, state: int) -> int:
         return self.gst("gst_element_set_state", self._pipeline, state, returns=c_int)
+
+
+def _scaled_shape(height: int, width: int, needed_side: Optional[int]) -> Tuple[int, int]:
+    ratio = max(height, width) / needed_side if needed_side else 1
+    if ratio >= _WORTH_SCALING:
+        height, width = (2 * max(1, round(side / ratio / 2)) for side in (height, width))
+    return height, width + -width % _WIDTH_STEP

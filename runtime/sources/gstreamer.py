@@ -10,7 +10,7 @@ from typing import Optional, Tuple
 from fruitjet.runtime.sources.capture_parent import GrabError, Job, grab
 
 _SINK = "appsink name=fruitjet max-buffers=1 sync=false enable-last-sample=false"
-# The capture process finds these two by name, to scale a large stream. Interpolation method 1 is bilinear.
+# The capture process finds these two by name, to set the picture's size. Interpolation method 1 is bilinear.
 _CONVERT = (
     "name=fruitjet_scaler interpolation-method=1 ! capsfilter name=fruitjet_caps caps=video/x-raw,format=NV12 ! "
     + _SINK
@@ -50,7 +50,7 @@ def video_file(path: Path) -> str:
 def custom(pipeline: str) -> str:
     """Pipelines that were written for OpenCV end in an appsink of their own."""
     without_sink = re.sub(r"!\s*(appsink\b[^!]*)?$", "", pipeline.strip())
-    return f"{without_sink} ! videoconvert ! video/x-raw,format={{BGRx,BGR,NV12}} ! {_SINK}"  # each passes untouched
+    return f"{without_sink} ! videoconvert ! video/x-raw,format={{BGRx,BGR,NV12}} ! {_SINK}"  # no work for these
 
 
 def check(pipeline: str) -> None:

@@ -181,6 +181,23 @@ def test_csi_is_scaled_only_if_it_is_much_larger_than_is_needed(jetson, options,
     assert (frame.pixels.format, frame.pixels.shape, frame.shape) == ("NV12", scaled, own)
 
 
+@pytest.mark.parametrize(
+    ("size", "needed_side", "scaled"), [((212, 120), None, (120, 216)), ((216, 384), 192, (192, 112))]
+)
+def test_nvvidconv_is_asked_only_for_widths_whose_chroma_it_writes_correctly(jetson, size, needed_side, scaled):
+    frame = first_frame("csi:0", size=size, needed_side=needed_side)
+    assert (frame.pixels.shape, frame.shape, frame.image.shape[:2]) == (scaled, size[::-1], size[::-1])
+
+
+def test_nvvidconv_is_never_asked_to_change_size_as_it_runs(jetson):
+    parts = [f"videotestsrc num-buffers=5 ! video/x-raw,width={side},height={side} ! join." for side in (16, 64)]
+    jetson.stand_ins = {r"^.*flip-method=0": f"{' '.join(parts)} concat name=join ! nvvidconv", **jetson.stand_ins}
+    shapes = set()
+    with pytest.raises(SourceError, match="changed size"):
+        shapes.update(frame.pixels.shape for frame in open_source("csi:0").frames())
+    assert shapes == {(16, 16)}
+
+
 def test_argus_is_given_time_to_close_its_session(jetson, tmp_path, monkeypatch):
     """Its library hangs up on the daemon as the process exits."""
     hang_up = f"import atexit, time; atexit.register(lambda: time.sleep(1.5) or open('{tmp_path}/closed', 'w'))"
