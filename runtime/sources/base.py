@@ -34,6 +34,7 @@ class Source(ABC):
     fps: Optional[float] = None
     frame_count: Optional[int] = None  # a video's is what its header claims
     is_simulated = False
+    has_key_frames = False  # a camera that may send H.264 or H.265, whose other frames hold only what has changed
     _own_name: Optional[str] = None  # once the user has chosen another
 
     @property

@@ -39,6 +39,8 @@ _PASSWORD = re.compile(
     r""":[^\s/:]*(?=@)|(?:pwd|passw(?:or)?d|(?<![a-z])(?:pw|pass))\s*=\s*(?:"[^"]*"|(?:(?![_;,/]\w+=)[^\s&])*)""",
     re.IGNORECASE,
 )
+# In an address or a pipeline. HTTP cameras send MJPEG, unless the address names a video format.
+_ENCODED_VIDEO = re.compile(r"rtsp|rtmp|h\.?26[45]|hevc|vp[89]|av1|decodebin|nvv4l2decoder|\.(flv|m3u8|mp4|ts)\b", re.I)
 # What libraries print is never shown, as it holds addresses. It is only searched for these.
 _DIAGNOSES = {
     r"Unauthorized|Forbidden|authorization failed": "It refuses the user name or password.",
@@ -66,6 +68,7 @@ class Camera(Source):
         self.name = name
         self._target = target  # the device, address or pipeline, with any password
         self._options = options
+        self.has_key_frames = bool(_ENCODED_VIDEO.search(target))
         self._number = -1  # of the newest frame; numbers run on across reconnections
         self._interval_s = 0.0
         self._request: Callable[[], None] = lambda: None  # of the latest connection

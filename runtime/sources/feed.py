@@ -51,16 +51,17 @@ class Feed:
         self._newest: Optional[Frame] = None
         self._untaken: Optional[Frame] = None
         self._offered: Optional[int] = None  # the number of a newer frame, which the camera's process still holds
-        self._is_awaited = self._is_overdue = False  # that frame
+        self._is_awaited = False  # `take` is waiting for the offered frame
+        self._is_overdue = False  # it did not come in time, so `take` waits no more until a frame does
         self._problem: Optional[str] = "Waiting for the first frame."
-        self._picture = PictureCheck(can_freeze=source.is_live)
+        self._picture = PictureCheck(can_freeze=source.is_live, has_key_frames=source.has_key_frames)
         self._arrivals: Deque[float] = deque(maxlen=_RATE_FRAMES)  # since the last problem
         self._last_three: Deque[float] = deque(maxlen=3)  # since the source was opened
         self._frames = self._taken = self._reconnects = 0
 
     @property
     def patience_s(self) -> float:
-        """How long a gap between frames may be. A source that says it is slow, or was slow twice running, gets more."""
+        """How long a gap between frames may be. A low stated rate, or two long gaps in a row, extends it."""
         times = list(self._last_three)
         usual_gap = min(times[1] - times[0], times[2] - times[1]) if len(times) == 3 else 0
         return max(_STALE_S, 2 * self.source.interval_s, 2 * usual_gap)

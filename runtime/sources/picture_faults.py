@@ -14,8 +14,9 @@ PICTURE_FAULTS = {
     "frozen": "The camera keeps sending the same picture. Restart the camera.",
 }
 
-# How long each must last. A still scene's noise changes every key frame, and those come at most 7 s apart.
-_LASTING_S = {"black": 2.0, "blurred": 2.0, "frozen": 8.0}
+_LASTING_S = {"black": 2.0, "blurred": 2.0, "frozen": 8.0}  # before each is reported
+# H.264 and H.265 repeat a still scene exactly until the next key frame, and cameras space those out when nothing moves.
+_FROZEN_BETWEEN_KEY_FRAMES_S = 60.0
 _THUMBNAIL = (180, 320)
 _CAPTION_ROWS = 18  # at the top and at the bottom, where a camera writes its name and the time
 _BLACK = 25  # grey levels, which nothing in the picture exceeds
@@ -28,9 +29,10 @@ _FEWEST_CELLS, _SHARP_SHARE = 18, 0.05
 class PictureCheck:
     """Is given a frame about once a second. `fault` is a key of PICTURE_FAULTS, or None."""
 
-    def __init__(self, can_freeze: bool) -> None:
+    def __init__(self, can_freeze: bool, has_key_frames: bool = False) -> None:
         self.fault: Optional[str] = None
         self._can_freeze = can_freeze
+        self._lasting_s = {**_LASTING_S, "frozen": _FROZEN_BETWEEN_KEY_FRAMES_S} if has_key_frames else _LASTING_S
         self._previous: Optional[np.ndarray] = None
         self._suspected: Optional[str] = None
         self._since = 0.0
@@ -40,7 +42,7 @@ class PictureCheck:
         self._previous = frame.pixels.planes[0]
         if suspected != self._suspected:
             self._suspected, self._since = suspected, frame.captured
-        self.fault = suspected if suspected and frame.captured - self._since >= _LASTING_S[suspected] else None
+        self.fault = suspected if suspected and frame.captured - self._since >= self._lasting_s[suspected] else None
 
     def _is_repeat(self, pixels: Pixels) -> bool:
         previous, plane = self._previous, pixels.planes[0]

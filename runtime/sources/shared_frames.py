@@ -13,7 +13,7 @@ import numpy as np
 from fruitjet.core.pixels import Colorimetry, Pixels
 
 _SLOTS = 12  # a slot takes memory only once it has been used, and the lowest free one is always chosen
-_COPIED_SLOT = 0  # never lent, so a program may keep any number of frames
+_COPIED_SLOT = 0  # used when all others are lent; its frames are copied, so a program may keep any number
 
 
 class Layout(NamedTuple):

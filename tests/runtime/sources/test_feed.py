@@ -148,6 +148,24 @@ def test_a_camera_is_frozen_when_not_one_pixel_changes_but_a_file_is_not():
     assert not any(faults(ROW, noise=0, can_freeze=False))
 
 
+@pytest.mark.parametrize(
+    ("text", "reported_at"),
+    [
+        ("usb:0", 9),
+        ("http://127.0.0.1:9264/video.mjpg", 9),
+        ("http://127.0.0.1:9/live.flv", 61),
+        ("rtsp://127.0.0.1:9/live", 61),
+        ("gst:fakesrc ! decodebin", 61),
+    ],
+)
+def test_a_still_scene_may_repeat_exactly_between_key_frames(gstreamer, text, reported_at):
+    feed, image = Feed(open_source(text), lambda: None), cv2.resize(ROW, (320, 180))
+    for second in (0, 1, reported_at - 1, reported_at):
+        assert feed._picture.fault is None
+        feed._check_picture(Frame(image, captured=second))
+    assert feed._picture.fault == "frozen"
+
+
 def test_black_in_limited_range_is_black():
     check = PictureCheck(True)
     pixels = Pixels((np.full((72, 128), 30, np.uint8), np.full((36, 64, 2), 128, np.uint8)), Colorimetry())
