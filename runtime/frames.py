@@ -24,16 +24,20 @@ class Frame:
 
     def __init__(
         self,
-        pixels: Image,
+        image: Optional[Image] = None,
         source: str = "",
         number: int = 0,
         captured: Optional[float] = None,
         offset: Optional[float] = None,
         shape: Optional[Shape] = None,
+        *,
+        pixels: Any = None,  # how dataclasses.replace passes the picture on
     ) -> None:
-        self.pixels, self.source, self.number, self.offset = Pixels.of(pixels), source, number, offset
+        self.pixels = Pixels.of(pixels if image is None else image)
+        self.source, self.number, self.offset = source, number, offset
         self.captured = time.monotonic() if captured is None else captured
-        self.shape = shape or self.pixels.shape
+        is_new_picture = image is not None and pixels is not None  # replace(frame, image=...), with the old shape
+        self.shape = shape if shape and not is_new_picture else self.pixels.shape
         self._image = None
 
     @property

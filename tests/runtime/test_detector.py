@@ -1,6 +1,7 @@
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -118,3 +119,10 @@ def test_anything_but_a_bgr_image_is_refused(detector, image):
 def test_an_impossible_input_size_is_refused(blob_model, option):
     with pytest.raises(ModelError, match="multiple of 32"):
         Detector(blob_model, **option)
+
+
+def test_a_frame_takes_its_picture_by_the_name_image_and_can_be_replaced():
+    small, large = np.zeros((4, 6, 3), np.uint8), np.zeros((8, 12, 3), np.uint8)
+    frame = replace(Frame(image=small, source="left", shape=Shape(40, 60)), number=7)
+    assert (frame.source, frame.number, frame.shape, frame.pixels.planes[0] is small) == ("left", 7, (40, 60), True)
+    assert replace(frame, image=large).image is large
