@@ -57,7 +57,7 @@ def run_in_child(
         ours.send(job)
         kind, content = _outcome(ours, progress, timeout_s, meanwhile)
     except (EOFError, BrokenPipeError, ConnectionResetError):
-        raise _cause_of_death(child.wait(_EXIT_S)) from None
+        raise _cause_of_death(child) from None
     finally:
         ours.close()
         child.kill()  # its own children end when their pipes close
@@ -81,7 +81,11 @@ def _outcome(pipe: Connection, progress: Progress, timeout_s: float, meanwhile: 
     raise CrashError(f"Its process gave no answer within {timeout_s:g} s.")
 
 
-def _cause_of_death(status: int) -> CrashError:
+def _cause_of_death(child: subprocess.Popen) -> CrashError:
+    try:
+        status = child.wait(_EXIT_S)
+    except subprocess.TimeoutExpired:
+        return CrashError("Its process stopped answering, and did not end.")
     if status in _KILLED:
         return KilledError("Its process was killed, most likely because memory ran out.")
     if status < 0:

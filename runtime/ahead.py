@@ -68,5 +68,5 @@ class SharedGenerator(Generator[T, None, None]):
     def close(self) -> None:
         self._stop.set()
         with self._running:
-            if not self._generator.gi_running:  # as it is when a signal handler interrupts it
+            if not self._generator.gi_running:  # it is running if a signal handler has interrupted it to call this
                 self._generator.close()

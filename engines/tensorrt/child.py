@@ -46,17 +46,19 @@ def fill(entry: Entry, path: Path, card: ModelCard, sample: Optional[np.ndarray]
 
 
 def _check_plan(plan: bytes, pictures: List[np.ndarray], expected: List[Outputs], precision: str) -> Dict[str, float]:
-    """A wrong plan fails the same way twice. A GPU that was short of power for a moment does not."""
-    failures = []
-    for _ in range(2):
-        try:
-            with closing(Runner(plan)) as runner:
-                errors = check((runner.run(picture)[:2] for picture in pictures), expected, precision)
-            break
-        except MismatchError as error:
-            failures.append(str(error))
-    if not failures:
-        return errors
-    if failures == failures[:1] * 2:
-        raise MismatchError(failures[0])
-    raise EngineError(f"{failures[0]} A second run gave other outputs, so check the GPU's power supply.")
+    """A failed check is repeated: a wrong plan fails in the same way twice, whereas a passing GPU fault does not."""
+
+    def run_check() -> Dict[str, float]:
+        with closing(Runner(plan)) as runner:
+            return check((runner.run(picture)[:2] for picture in pictures), expected, precision)
+
+    try:
+        return run_check()
+    except MismatchError as error:
+        failure = str(error)
+    try:
+        run_check()
+    except MismatchError as error:
+        if str(error) == failure:
+            raise
+    raise EngineError(f"{failure} A second run gave other outputs, so check the GPU's power supply.")

@@ -42,7 +42,7 @@ class _Logger(trt.ILogger):  # type: ignore[name-defined]
     def failure(self, what: str, kind: Type[EngineError] = EngineError) -> EngineError:
         """An error that says `what` failed, with the reasons logged since the last one.
 
-        It is of `kind` only if neither memory nor the GPU failed meanwhile, because those faults may pass.
+        It is of `kind`, which callers take as permanent, only if TensorRT reported no lack of memory and no GPU error.
         """
         reasons = "; ".join(self._errors) or "no reason given"
         if self._short_of_memory:

@@ -35,6 +35,8 @@ def best_entry(request: EngineRequest, gpu: Gpu, rebuild: bool = False) -> Tuple
             return entry, [f"Running in {precision.upper()}, not {name}: {reason}" for name, reason in failures]
         failures.append((precision.upper(), failure))
     reasons = " ".join(f"{name}: {reason}" for name, reason in failures)
+    if not request.may_build:
+        raise EngineError(f"No engine for {request.single_shape()} is ready. {reasons} Build one: fruitjet build")
     raise EngineError(f"No engine could be made. {reasons} To try again: fruitjet build --rebuild")
 
 

@@ -54,6 +54,17 @@ def test_a_hang_is_given_up():
         run_in_child(hang, timeout_s=0.2)
 
 
+def hang_up(progress):
+    os.closerange(3, 1024)
+    time.sleep(600)
+
+
+def test_a_process_that_closes_its_pipe_but_does_not_end_is_explained(monkeypatch):
+    monkeypatch.setattr("fruitjet.core.processes._EXIT_S", 0.1)
+    with pytest.raises(CrashError, match="did not end"):
+        run_in_child(hang_up)
+
+
 def test_an_interrupt_ends_the_process():
     def interrupt(stage, pid, total):
         raise KeyboardInterrupt(pid)
