@@ -32,6 +32,21 @@ def ready_nano(nano, small_model, tmp_path_factory):
     return nano
 
 
+@pytest.fixture
+def nano_with_fp32(nano, small_model, tmp_path_factory):
+    """A Nano whose cache holds only the FP32 engine, so that a fallback to it needs no second build."""
+    _fill_cache("8.2", small_model, tmp_path_factory, "fp32")
+    nano.forget()
+    return nano
+
+
+@pytest.fixture
+def ready_orin(small_model, tmp_path, tmp_path_factory):
+    with stand_in(tmp_path, "10") as gpu:
+        _fill_cache("10", small_model, tmp_path_factory)
+        yield gpu
+
+
 @pytest.fixture(params=[*GENERATIONS, pytest.param("real", marks=pytest.mark.hardware)])
 def any_gpu(request, small_model, tmp_path, tmp_path_factory):
     """Each stand-in and this machine's own GPU, with the small model's engine cached. It is None for the real one."""
@@ -45,14 +60,14 @@ def any_gpu(request, small_model, tmp_path, tmp_path_factory):
         yield None
 
 
-def _fill_cache(machine, model, tmp_path_factory):
-    """Builds once for each machine, and copies the result after that."""
+def _fill_cache(machine, model, tmp_path_factory, precision="fp16"):
+    """Builds once for each machine and precision, and copies the result after that."""
     cache = Path(os.environ["XDG_CACHE_HOME"]) / "fruitjet"
-    if machine in _caches:
-        shutil.copytree(_caches[machine], cache)
+    if (machine, precision) in _caches:
+        shutil.copytree(_caches[machine, precision], cache)
     else:
-        Detector(model, backend="tensorrt").close()
-        _caches[machine] = shutil.copytree(cache, tmp_path_factory.mktemp("built") / "fruitjet")
+        Detector(model, backend="tensorrt", precision=precision).close()
+        _caches[machine, precision] = shutil.copytree(cache, tmp_path_factory.mktemp("built") / "fruitjet")
 
 
 @pytest.fixture(scope="session")

@@ -110,6 +110,7 @@ def test_a_plan_that_tensorrt_will_not_load_is_rebuilt(ready_nano, small_model, 
         ({"build": {"fp16": "refused"}}, "Could not find any implementation"),
     ],
 )
+@pytest.mark.usefixtures("nano_with_fp32")
 def test_fp16_falls_back_to_fp32_says_why_and_remembers(nano, small_model, fault, reason):
     nano.set(**fault)
     first = start(small_model)
@@ -157,8 +158,8 @@ def test_nothing_is_built_where_that_is_forbidden(nano, small_model):
         ({"outputs": {"fp16": "random"}}, "A second run gave other outputs"),
     ],
 )
-def test_a_failure_that_may_pass_is_not_remembered(nano, small_model, fault, reason):
-    nano.set(**fault)
+def test_a_failure_that_may_pass_is_not_remembered(nano_with_fp32, small_model, fault, reason):
+    nano_with_fp32.set(**fault)
     assert reason in start(small_model).fallbacks[0]
     assert start(small_model, may_build=False).fallbacks == ("Running in FP32, not FP16: It has not been built.",)
     assert not cached("*fp16*.json")

@@ -11,7 +11,7 @@ from fruitjet.core.errors import EngineError
 from fruitjet.core.pixels import Colorimetry, Pixels
 from fruitjet.runtime import Detector
 from tests.support.blobs import picture
-from tests.support.gpu import stand_in, wait_until
+from tests.support.gpu import wait_until
 
 IMAGE = picture(96, 96, red=(10, 20, 30, 40))
 
@@ -131,24 +131,22 @@ def test_every_candidate_is_read_back_however_many_there_are(ready_nano, small_m
     assert len(ready_nano.events("download")) == (12 if usual == 1 else 6)
 
 
-@pytest.fixture
-def orin(tmp_path):
-    with stand_in(tmp_path, "10") as gpu:
-        yield gpu
-
-
-def test_tensorrt_10_is_replayed_from_a_cuda_graph_unless_the_capture_is_refused(orin, small_model):
+def test_tensorrt_10_is_replayed_from_a_cuda_graph_unless_the_capture_is_refused(ready_orin, small_model):
     for refusal in ([], ["capture"], ["instantiate"]):
-        orin.set(fail=refusal)
+        ready_orin.set(fail=refusal)
         with Detector(small_model, backend="tensorrt") as detector:
-            orin.forget()
+            ready_orin.forget()
             assert [detector.detect(IMAGE).boxes.tolist() for _ in range(3)] == [[[10, 20, 30, 40]]] * 3
-            assert len(orin.events("enqueue" if refusal else "replay")) == len(orin.events("enqueue", "replay")) == 3
+            assert (
+                len(ready_orin.events("enqueue" if refusal else "replay"))
+                == len(ready_orin.events("enqueue", "replay"))
+                == 3
+            )
             assert ["CUDA graph" in fallback for fallback in detector.engine.info.fallbacks] == [True] * len(refusal)
         assert not sys.modules["pycuda._driver"]._graphs
 
 
-def test_the_engine_check_covers_the_replay(orin, small_model):
-    orin.set(fail=["replay"])
+def test_the_engine_check_covers_the_replay(ready_orin, small_model):
+    ready_orin.set(fail=["replay"])
     with pytest.raises(EngineError, match="failed its check"):
         Detector(small_model, backend="tensorrt", precision="fp32")
