@@ -16,6 +16,7 @@ from fruitjet.export.compare import outputs_differ
 _NOISE = 1e-6
 _TRIALS = 4
 _MARGIN = 4
+_MOST_ALLOWED = (1, 0.01)  # for a box in pixels, and for a score. More would show in the results, whatever its cause
 
 Outputs = Sequence[np.ndarray]
 
@@ -47,7 +48,8 @@ def _rounding(network: nn.Module, images: Tensor, expected: Outputs) -> Outputs:
     """
     trials = zip(*_disturbed_outputs(network, images), strict=True)
     moves = (abs(np.stack(moved) - wanted) for moved, wanted in zip(trials, expected, strict=True))
-    return [_MARGIN * move.max((0, 3))[..., None] for move in moves]
+    allowances = (_MARGIN * move.max((0, 3))[..., None] for move in moves)
+    return list(map(np.fmin, allowances, _MOST_ALLOWED))  # `minimum` would keep a NaN, which excuses anything
 
 
 def _disturbed_outputs(network: nn.Module, images: Tensor) -> Iterator[Outputs]:

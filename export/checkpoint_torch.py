@@ -85,7 +85,7 @@ def _checked(checkpoint: Checkpoint, fixed_shape: Shape | None, shapes: Sequence
     if difference := graph_differs(model, checkpoint.network, pictures):
         raise ModelError(
             f"The export does not match PyTorch, so nothing was written: {difference}. "
-            "Look for code in the network that reads or branches on a tensor's values."
+            "Look for code in the network that draws random numbers, or reads or branches on a tensor's values."
         )
     return model
 

@@ -40,6 +40,24 @@ def test_magnified_rounding_is_no_mismatch(mobilenet):
     assert graph_differs(graph, network, PICTURES) is None
 
 
+class Restless(nn.Module):
+    """Its first answer is 20 pixels off, and later ones are `drift` away from that."""
+
+    def __init__(self, network, drift):
+        super().__init__()
+        self.network, self.shifts = network, [20 + drift, 20]
+
+    def forward(self, images):
+        boxes, scores = self.network(images)
+        return boxes + self.shifts.pop(), scores
+
+
+@pytest.mark.parametrize("drift", [10, float("nan")])
+def test_no_instability_excuses_a_large_error(mobilenet, drift):
+    network, graph = mobilenet
+    assert "boxes differ" in graph_differs(graph, Restless(network, drift), PICTURES[1:])
+
+
 def setting(operator, name, value):
     def change(graph):
         node = next(node for node in graph.node if node.op_type == operator)
