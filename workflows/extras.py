@@ -6,7 +6,7 @@ import sys
 from fruitjet.core.errors import ModelError
 
 _EXPORT = ("torch", "onnxslim", "safetensors")
-_PACKAGES = {"export": _EXPORT, "train": (*_EXPORT, "accelerate", "matplotlib", "timm", "torch_pruning")}
+_PACKAGES = {"export": _EXPORT, "train": (*_EXPORT, "accelerate", "matplotlib", "timm")}
 
 
 def require_extra(extra: str, job: str, then: str) -> None:

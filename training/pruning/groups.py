@@ -5,10 +5,9 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeGuard
+from typing import Literal, NamedTuple, TypeGuard
 
 import torch
-import torch_pruning as tp
 from torch import Tensor, nn
 
 from fruitjet.networks.graph.layers import Select
@@ -37,8 +36,7 @@ class Slice(NamedTuple):
 
     def by_channel(self, network: nn.Module, values: Tensor) -> Tensor:
         """A view of `values`, which are shaped like the layer's weight, that has this side's channels first."""
-        transposed = isinstance(network.get_submodule(self.layer), nn.ConvTranspose2d)
-        return values.transpose(0, 1) if (self.side == "in") != transposed else values
+        return values.movedim(_weight_axis(network.get_submodule(self.layer), self.side), 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +78,10 @@ def narrowed(network: Network, groups: Sequence[Group], kept: Kept) -> Network:
     network = copy.deepcopy(network)
     for (name, side), indices in dropped_indices(groups, kept).items():
         layer = network.get_submodule(name)
-        _remover(layer, side)(layer, indices)
+        if isinstance(layer, Select):
+            _renumber(layer, indices)
+        else:
+            _remove(layer, side, indices)
     return network
 
 
@@ -93,14 +94,20 @@ def is_dense(layer: nn.Module) -> TypeGuard[Convolution]:
     return isinstance(layer, Convolution) and layer.groups == 1
 
 
-def _remover(layer: nn.Module, side: Side) -> Callable[[Any, list[int]], Any]:
-    if isinstance(layer, Select):
-        return _renumber
-    if isinstance(layer, nn.BatchNorm2d):
-        return tp.prune_batchnorm_out_channels
-    if is_depthwise(layer):
-        return tp.prune_depthwise_conv_out_channels
-    return tp.prune_conv_in_channels if side == "in" else tp.prune_conv_out_channels
+def _weight_axis(layer: nn.Module, side: Side) -> int:
+    return int((side == "in") != isinstance(layer, nn.ConvTranspose2d))
+
+
+def _remove(layer: nn.Module, side: Side, dropped: list[int]) -> None:
+    """Takes channels out of one side of a convolution, or out of a BatchNorm."""
+    axis = _weight_axis(layer, side)
+    staying = torch.tensor(sorted(set(range(layer.get_parameter("weight").shape[axis])) - set(dropped)))
+    for name in ("weight", "bias", "running_mean", "running_var") if side == "out" else ("weight",):
+        if (values := getattr(layer, name, None)) is not None:
+            values.data = values.data.index_select(axis if name == "weight" else 0, staying.to(values.device))
+    counts = ("in_channels", "out_channels", "groups") if is_depthwise(layer) else (f"{side}_channels",)
+    for name in ("num_features",) if isinstance(layer, nn.BatchNorm2d) else counts:
+        setattr(layer, name, len(staying))
 
 
 def _renumber(layer: Select, dropped: list[int]) -> None:
