@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fruitjet.core.errors import FruitjetError, ModelError
 from fruitjet.networks.blocks import Grey
+from fruitjet.networks.checkpoints.memory_limit import MemoryLimit
 from fruitjet.networks.checkpoints.pickle_file import unpickle
 from fruitjet.networks.checkpoints.rebuilding import is_module, rebuild_network, view, walk
 from fruitjet.networks.checkpoints.safetensors_file import DEFAULT_SIZE, Checkpoint, read_stored
@@ -20,6 +21,7 @@ from fruitjet.networks.own_code import OwnDecoding, adopt, importing_from, with_
 __all__ = ["Checkpoint", "input_stride", "is_checkpoint", "load_checkpoint"]
 
 _LARGEST_STRIDE = 128
+_TRIAL_GIGABYTES = 4
 _WRAPPERS = {
     "YOLO": "model",
     "AutoShape": "model",
@@ -35,12 +37,16 @@ _OTHER_TASKS = {
 
 def load_checkpoint(path: Path, code: Path | None = None) -> Checkpoint:
     """Runs nothing from the file, unless `code` gives the folder that holds the classes which it names."""
-    return _load_ours(path) if _start(path)[8:] == b'{"' else _load_pickled(path, code)
+    return _load_ours(path) if _is_safetensors(path) else _load_pickled(path, code)
 
 
 def is_checkpoint(path: Path) -> bool:
-    """Rather than an ONNX file."""
-    return _start(path).startswith(b"PK") or _start(path)[8:] == b'{"'
+    """Whether the file is a PyTorch archive or one of our checkpoints, and not an ONNX file."""
+    return _start(path).startswith(b"PK") or _is_safetensors(path)
+
+
+def _is_safetensors(path: Path) -> bool:
+    return _start(path)[8:] == b'{"'
 
 
 def _start(path: Path) -> bytes:
@@ -51,10 +57,13 @@ def _start(path: Path) -> bytes:
 def _load_ours(path: Path) -> Checkpoint:
     checkpoint = read_stored(path)
     try:
-        classes = _try_out(checkpoint.network, _picture(3, 2 * checkpoint.stride))
+        with MemoryLimit(_TRIAL_GIGABYTES):
+            classes = _try_out(checkpoint.network, _picture(3, 2 * checkpoint.stride))
         if classes != checkpoint.classes:
             raise ValueError(f"it gives {classes} classes, not {checkpoint.classes}")
-    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+    except FruitjetError:
+        raise
+    except Exception as error:  # layers that do not fit together fail in many ways
         raise ModelError(f"{path} is damaged: its network does not run ({error}). Copy it again.") from error
     return checkpoint
 

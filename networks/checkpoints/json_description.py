@@ -54,7 +54,8 @@ _BLOCKS: dict[str, type[nn.Module]] = {
     "SpaceToDepth": blocks.SpaceToDepth,
     "SpatialAttention": attention.SpatialAttention,
 }
-_NAMES = {kind: name for name, kind in (LAYERS | _BLOCKS).items()}
+_KINDS = LAYERS | _BLOCKS
+_NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
 def is_describable(module: nn.Module) -> bool:
@@ -96,14 +97,17 @@ def assemble(node: Node, tensors: Mapping[str, Tensor]) -> nn.Module:
 def _module(node: Node, tensors: Mapping[str, Tensor], prefix: str) -> nn.Module:
     name = node["kind"]
     settings = {key: _tuples(value) for key, value in node.get("settings", {}).items()}
+    kind = _KINDS.get(name)
+    if kind is None:
+        raise _unknown("block", name)
+    # Skipping a setting would change the answers, and a `device` would allocate whatever size the file names.
+    if unknown := settings.keys() - {"bias", *setting_names(kind) - {"device", "dtype"}}:
+        raise _unknown("setting", f"{name}.{min(unknown)}")
     if name in LAYERS:
-        return LAYERS[name](**settings)
-    if name not in _BLOCKS:
-        raise ModelError(f"The checkpoint holds a block that this fruitjet does not know ({name}). Upgrade fruitjet.")
-    kind = _BLOCKS[name]
+        return kind(**settings)
     block = kind.__new__(kind)  # a block's constructor only arranges the parts that follow
     nn.Module.__init__(block)
-    vars(block).update({key: settings[key] for key in setting_names(kind) & settings.keys()})
+    vars(block).update(settings)
     for key, child in node.get("children", {}).items():
         block.add_module(key, _module(child, tensors, f"{prefix}{key}."))
     for key in node.get("parameters", ()):
@@ -111,6 +115,10 @@ def _module(node: Node, tensors: Mapping[str, Tensor], prefix: str) -> nn.Module
     for key in node.get("buffers", ()):
         block.register_buffer(key, tensors[prefix + key])
     return block
+
+
+def _unknown(what: str, name: str) -> ModelError:
+    return ModelError(f"The checkpoint holds a {what} that this fruitjet does not know ({name}). Upgrade fruitjet.")
 
 
 def _tuples(value: Any) -> Any:

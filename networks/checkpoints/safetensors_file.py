@@ -18,7 +18,8 @@ from fruitjet.core.letterbox import Shape
 from fruitjet.networks.checkpoints.json_description import assemble, describe
 from fruitjet.networks.network import Network
 
-FORMAT_VERSION = 2  # 2 added `tile`
+# 2 added `tile`, the graph form and area attention. A reader of format 1 would skip the first and the last unnoticed.
+FORMAT_VERSION = 2
 DEFAULT_SIZE = 640
 
 
@@ -54,8 +55,7 @@ class Checkpoint:
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    version = FORMAT_VERSION if checkpoint.tile else 1  # as for the card: only a tile must not be overlooked
-    record = {"format_version": version, **vars(checkpoint), "network": describe(checkpoint.network)}
+    record = {"format_version": FORMAT_VERSION, **vars(checkpoint), "network": describe(checkpoint.network)}
     tensors = {name: _plain(tensor) for name, tensor in checkpoint.network.state_dict().items()}
     with replacing(path) as partial:
         partial.write_bytes(safetensors.torch.save(tensors, {CARD_KEY: json.dumps(record, separators=(",", ":"))}))

@@ -14,6 +14,7 @@ from fruitjet.core.errors import ModelError
 from fruitjet.export.trainable_torch import load_trainable
 from fruitjet.networks import attention, blocks
 from fruitjet.networks.checkpoint import load_checkpoint
+from fruitjet.networks.checkpoints.memory_limit import MemoryLimit
 from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
 from fruitjet.networks.graph import layers
 from fruitjet.workflows.models import export_model
@@ -81,6 +82,10 @@ def test_a_network_of_other_classes_is_refused_and_the_old_file_stays(tmp_path):
     [
         ('"format_version":1', '"format_version":3', "has format 3.*Upgrade"),
         ('"kind":"Residual"', '"kind":"LSTM"', r"does not know \(LSTM\)"),
+        ('"in_channels":3', '"device":"cpu","in_channels":3', r"does not know \(Conv2d.device\)"),
+        ('"sources":[', '"gain":2,"sources":[', r"does not know \(Network.gain\)"),
+        ('"stride":8', '"stride":100000', "needs over 4 GB"),
+        ('"sources":[', '"side":200000,"sources":[', "needs over 4 GB"),
         ('"in_channels":3', '"in_channels":300000000000', "damaged"),
         ('"classes":2', '"classes":5', "2 classes, not 5"),
         ('"sources":[', '"sources":[40,', "damaged"),
@@ -94,6 +99,22 @@ def test_an_altered_description_is_explained(tmp_path, old, new, message):
     safetensors.torch.save_file(safetensors.torch.load_file(ANCHORS), tmp_path / "altered", metadata)
     with pytest.raises(ModelError, match=message):
         load_checkpoint(tmp_path / "altered")
+
+
+def test_the_memory_limit_counts_all_that_is_still_held():
+    count = layers.Operator("Range", [0, 50_000, 1], {})  # 400 kB
+    with MemoryLimit(1 / 1024):
+        for _ in range(3):
+            count([])
+        with pytest.raises(MemoryError):
+            [count([]) for _ in range(3)]
+
+
+def test_a_reader_of_format_1_is_turned_away(tmp_path):
+    """It would skip the settings that it does not know, such as YOLO12's areas, and give wrong boxes."""
+    save_checkpoint(load_checkpoint(ANCHORS), tmp_path / "saved")
+    with safetensors.safe_open(tmp_path / "saved", "pt") as file:
+        assert json.loads(file.metadata()["fruitjet"])["format_version"] == 2
 
 
 @pytest.mark.parametrize("length", [40, -1])
