@@ -150,7 +150,8 @@ def with_classes(network: Network, old_names: Sequence[str], new_names: Sequence
     if isinstance(head, AnchorHead) and len(old_names) == 1 < len(new_names):
         known = {}  # a lone class is never trained
     for stride, (*_, conv) in zip(head.strides, head.output_convs(), strict=True):
-        fresh = nn.Conv2d(conv.in_channels, anchors * len(new_names), 1, device=conv.weight.device)
+        height, width = conv.kernel_size
+        fresh = nn.Conv2d(conv.in_channels, anchors * len(new_names), (height, width), device=conv.weight.device)
         for name, tensor in fresh.named_parameters():
             if name == "bias":
                 tensor.fill_(head.starting_biases(stride, len(new_names))[-1])

@@ -3,6 +3,7 @@
 A loss needs to know what the raw maps mean. Reading that from the decoding's nodes would fail at every new exporter.
 """
 
+import copy
 from collections.abc import Iterator, Sequence
 from itertools import groupby, permutations
 from typing import Any, NamedTuple
@@ -49,7 +50,8 @@ def find_head(outputs: Sequence[Output], width: int, answer: Dense) -> tuple[Hea
             return head, taps
     widths = ", ".join(str(output.conv.out_channels) for output in next(iter(levels.values())))
     raise ModelError(
-        f"its head (convolutions of {widths} channels) decodes neither as YOLOv5's, nor as YOLOv8's, nor as YOLOX's"
+        f"its head (convolutions of {widths} channels) decodes neither as YOLOv5's, nor as YOLOv8's, nor as YOLOX's, "
+        "or one of its layers computes something else in PyTorch"
     )
 
 
@@ -94,7 +96,8 @@ def _centres(level: _Level, anchors: int, classes: int) -> list[_Branch]:
 def _anchored(level: _Level, anchors: int, classes: int) -> list[_Branch]:
     """A convolution each for boxes, objectness and classes. With one class, the third is never read."""
     if classes == 1 and _widths(level) == [4 * anchors, anchors]:
-        return _apart([*level, level[1]._replace(conv=nn.Conv2d(level[1].conv.in_channels, anchors, 1))])
+        # Random weights here would give every run another hash, and it could not resume.
+        return _apart([*level, level[1]._replace(conv=copy.deepcopy(level[1].conv))])
     return _apart(level) if _widths(level) == [4 * anchors, anchors, classes * anchors] else []
 
 

@@ -91,8 +91,15 @@ def _layer(name: str, inputs: list[Any], attributes: dict[str, Any], label: str)
     if name == "BatchNormalization":
         return _batch_norm(inputs, attributes.get("epsilon", 1e-5), label)
     if name in ("Conv", "ConvTranspose") and _are_stored(inputs[1:]) and inputs[1].tensor.ndim == 4:
-        return _convolution(name, inputs[0], [value.tensor for value in inputs[1:] if value], attributes, label)
+        weights = [value.tensor for value in inputs[1:] if value]
+        return _convolution(name, _beside_weights(inputs[0], label), weights, attributes, label)
     return None
+
+
+def _beside_weights(value: Value, label: str) -> Step:
+    """A grid that is made from sizes alone is on the CPU. Multiplying it by a stored 1 moves it to the weights."""
+    x = as_step(value, label)
+    return x if x.probes[0].is_meta else add_operator("Mul", [x, as_step(Stored(torch.ones(1)), label)], label)
 
 
 def _convolution(name: str, x: Step, weights: list[Tensor], attributes: dict[str, Any], label: str) -> Step:
@@ -112,7 +119,7 @@ def _convolution(name: str, x: Step, weights: list[Tensor], attributes: dict[str
 
 
 def _batch_norm(inputs: list[Any], epsilon: float, label: str) -> Step:
-    x, *stored = inputs
+    x, stored = _beside_weights(inputs[0], label), inputs[1:]
     norm = nn.BatchNorm2d(x.shape[1], epsilon)
     names = ("weight", "bias", "running_mean", "running_var")
     norm.load_state_dict({name: value.tensor for name, value in zip(names, stored, strict=True)}, strict=False)

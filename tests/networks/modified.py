@@ -159,6 +159,18 @@ class CARAFE(nn.Module):
         return torch.einsum("bkhw,bckhw->bchw", weights, patches)
 
 
+class PositionGrid(nn.Module):
+    """As in XCiT and EdgeNeXt, a convolution reads a grid that is made from the size alone."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.project = conv(1, width)
+
+    def forward(self, x):
+        grid = torch.arange(x.shape[2]).reshape(1, 1, -1, 1) + torch.arange(x.shape[3])
+        return x + self.project(grid.float().sin())
+
+
 class PositionTable(nn.Module):
     """As in BoTNet, it ties the network to one input size."""
 
@@ -226,6 +238,14 @@ class Scaled(nn.Module):
 
     def forward(self, x):
         return self.layer(x) * self.scale
+
+
+class WideHead(Head):
+    """As in PP-YOLOE and DAMO-YOLO, the classes come from a 3x3 convolution."""
+
+    def __init__(self, width, classes):
+        super().__init__(width, classes)
+        self.classes = nn.ModuleList(nn.Conv2d(width, classes, 3, padding=1) for _ in self.stride)
 
 
 class HalvedHead(Head):

@@ -14,7 +14,8 @@ from fruitjet.core.errors import ModelError
 from fruitjet.engines.onnx_runtime import open_session
 from fruitjet.export.checkpoint_torch import export_checkpoint
 from fruitjet.export.trainable_torch import load_trainable
-from fruitjet.networks.checkpoint import load_checkpoint
+from fruitjet.networks.catalogue import build_network
+from fruitjet.networks.checkpoint import Checkpoint, load_checkpoint
 from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
 from fruitjet.networks.saliency import grad_cam
 from fruitjet.networks.surgery import insert_batch_norm, with_classes, with_relu
@@ -31,7 +32,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::t
 
 PRUNABLE = "SE CoordinateAttention ShuffleUnit Ghost PartialConv WeightedFusion GSConv"
 MIXING = "CBAM ECA Transformer"  # each weighs one channel by the others
-BY_SIZE = "SimAM CARAFE SlicedPartialConv"  # a fixed ONNX file has lost how these depend on the size
+BY_SIZE = "SimAM CARAFE SlicedPartialConv PositionGrid"  # a fixed ONNX file has lost how these depend on the size
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +80,11 @@ def from_onnx(model, folder, size=SIZE):
         (PRUNABLE, from_onnx, []),
         (MIXING, from_code, ["stem.1.0", "block.0.mlp.2", "block.0.mlp.2_1"]),
         (MIXING, from_onnx, ["stem.1.0", "block.0.mlp.2", "block.0.mlp.2_1"]),
-        (BY_SIZE, from_code, ["block.1.down.0", "block.1.kernels.0", "block.2.spatial", "block.2.mlp.1"]),
+        (
+            BY_SIZE,
+            from_code,
+            ["block.1.down.0", "block.1.kernels.0", "block.2.spatial", "block.2.mlp.1", "block.3.project.0"],
+        ),
     ],
 )
 def test_a_modified_network_is_read_saved_pruned_trained_and_exported(blocks, load, whole, tmp_path):
@@ -148,7 +153,7 @@ def test_a_network_of_one_size_takes_smaller_pictures_padded_and_no_larger_ones(
     assert found[0].shape[1] == 8 * 12 + 4 * 6
 
 
-@pytest.mark.parametrize("head", [modified.YoloxHead, modified.ScaledHead])
+@pytest.mark.parametrize("head", [modified.YoloxHead, modified.ScaledHead, modified.WideHead])
 def test_other_heads_keep_their_answers_and_can_change_classes(head, tmp_path):
     model, images = build("SE", head=head), pictures(2, 64, 96)
     checkpoint = from_code(model, tmp_path)
@@ -165,6 +170,13 @@ def test_a_head_that_decodes_otherwise_still_exports_and_is_never_guessed_at(tmp
     with pytest.raises(ModelError, match=r"cannot be trained.*decodes neither.*export it"):
         load_trainable(path, tmp_path)
     assert export_checkpoint(path, tmp_path / "model.onnx", code=tmp_path).names == ("ripe", "unripe")
+
+
+def test_a_one_class_model_file_loads_the_same_each_time_so_that_training_can_resume(tmp_path):
+    network = build_network("yolov5:width=0.05", 1).eval()
+    export_checkpoint(Checkpoint(network, 32, 1, ("ripe",), 64), tmp_path / "model.onnx")
+    first, second = (load_trainable(tmp_path / "model.onnx").network.state_dict() for _ in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
 def test_silu_becomes_relu_in_a_copy(tmp_path):
