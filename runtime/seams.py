@@ -19,7 +19,8 @@ _INWARDS = np.array([1, 1, -1, -1], np.float32)
 _FAR = 1e6  # pixels: where the frame's own edges are taken to be, since they cut nothing
 _EDGE_SHARE = 1 / 200  # of a tile's side: a model's box stops about this short of an edge that cuts its object
 _SAME_OBJECT_IOU = 0.5
-_LARGE_SHARE = 1 / 4  # of a tile's side: tiles see anything smaller far better than the shrunken frame does
+_LARGE_SHARE = 1 / 4  # of a tile's side: a model may take part of an object of this size for a whole one
+_CLEAR_SHARE = 1 / 24  # of the frame's long side: the shrunken frame still shows an object of this size clearly
 _INSIDE_SHARE = 0.7  # of a piece's area
 _PIECE_HANDICAP = 0.5  # a piece gives way to a whole box that has this share of its score
 
@@ -35,6 +36,11 @@ class _Grid(NamedTuple):
     def tolerance(self) -> float:
         return max(2.0, self.side * _EDGE_SHARE)
 
+    @property
+    def large_side(self) -> float:
+        """The whole frame's boxes count only if they are longer than this. Tiles see smaller objects far better."""
+        return min(_LARGE_SHARE * self.side, _CLEAR_SHARE * float(self.windows[-1].max()))
+
 
 def merge_tiles(tiles: Sequence[Detections], whole: Detections, windows: Tuple[Corners, ...], iou: float) -> Detections:
     """Takes each tile's detections, in that tile's pixels, and those of the `whole` frame."""
@@ -44,8 +50,10 @@ def merge_tiles(tiles: Sequence[Detections], whole: Detections, windows: Tuple[C
     if len(found):
         found.boxes[:] += grid.windows[tile_ids][:, [0, 1, 0, 1]]
         found = _best_views(found, tile_ids, _objects(found, tile_ids, grid), grid)
-    large = whole[_long_sides(whole.boxes) > _LARGE_SHARE * grid.side]
-    return suppress(_with_large(found, large, grid) if len(large) else found, iou)
+    large = whole[_long_sides(whole.boxes) > grid.large_side]
+    if len(large):
+        found = _with_large(_without_parts(found, large, grid), large, grid)
+    return suppress(found, iou)
 
 
 @lru_cache(maxsize=64)
@@ -124,10 +132,26 @@ def _widest_margins(boxes: np.ndarray, grid: _Grid) -> np.ndarray:
     return np.minimum(np.minimum(left, -right).max(axis=0), np.minimum(top, -bottom).max(axis=0))
 
 
+def _without_parts(found: Detections, large: Detections, grid: _Grid) -> Detections:
+    """Drops each large box that lies inside a better one from the whole frame: a tile saw only part of that object.
+
+    Such a box need not end at a seam. If it is a second object in front of the first, the whole frame shows that too.
+    """
+    (rows,) = (_long_sides(found.boxes) > _LARGE_SHARE * grid.side).nonzero()
+    is_inside = share_inside(found.boxes[rows, None], large.boxes) > _INSIDE_SHARE
+    is_outscored = (found.class_ids[rows, None] == large.class_ids) & (found.scores[rows, None] < large.scores)
+    kept = np.ones(len(found), bool)
+    kept[rows] = ~(is_inside & is_outscored).any(axis=1)
+    return found[kept]
+
+
 def _with_large(found: Detections, large: Detections, grid: _Grid) -> Detections:
-    """Adds the whole frame's large boxes. Where tiles found the same object, the better score wins."""
-    is_piece = _touch_seams(found.boxes, grid)
-    may_be_large = _long_sides(found.boxes) > _SAME_OBJECT_IOU * _LARGE_SHARE * grid.side
+    """Adds the whole frame's large boxes. Where tiles found the same object, the better score wins.
+
+    The arrays have an entry for each overlapping pair: a `rival` from the tiles, and a `holder` from the whole frame.
+    """
+    is_piece = _may_be_pieces(found.boxes, grid)
+    may_be_large = _long_sides(found.boxes) > _SAME_OBJECT_IOU * grid.large_side
     (rows,) = (is_piece | may_be_large).nonzero()
     ious = box_iou(large.boxes, found.boxes[rows]) * (large.class_ids[:, None] == found.class_ids[rows])
     large_rows, columns = ious.nonzero()
@@ -141,10 +165,10 @@ def _with_large(found: Detections, large: Detections, grid: _Grid) -> Detections
     return _concatenate([found[kept], large[large_kept]])
 
 
-def _touch_seams(boxes: np.ndarray, grid: _Grid) -> np.ndarray:
-    """Which boxes end at a tile's edge, and so may be only a piece."""
+def _may_be_pieces(boxes: np.ndarray, grid: _Grid) -> np.ndarray:
+    """Which boxes end at a tile's edge, and were not seen whole by another tile."""
     distances = (np.abs(boxes[:, side] - edges).min(axis=0) for side, edges in enumerate(grid.lines))
-    return np.min([*distances], axis=0) < grid.tolerance
+    return (np.min([*distances], axis=0) < grid.tolerance) & (_widest_margins(boxes, grid) < 3 * grid.tolerance)
 
 
 def _long_sides(boxes: np.ndarray) -> np.ndarray:

@@ -92,7 +92,7 @@ def submit_tiles(frame: Frame, tile: int, submit: Callable[[Frame], "Future[Resu
 
 
 def _spans(side: int, tile: int) -> List[Tuple[int, int]]:
-    """The fewest tiles that overlap enough, spread evenly. They start on even pixels, as NV12's colour samples do."""
+    """The fewest tiles that overlap enough, spread evenly. All but the last start on even pixels, for NV12's sake."""
     if side <= tile:
         return [(0, side)]
     steps = math.ceil((side - tile) / (tile - max(tile * _OVERLAP_SHARE, _LEAST_OVERLAP)))

@@ -30,7 +30,7 @@ def found(*rows):
 def seen_from(place, boxes):
     """As a perfect model would see them: every part that is at least 4 pixels across."""
     parts = np.clip(boxes, place[:2] * 2, place[2:] * 2) - place[:2] * 2
-    return found(*([*part, 0.9] for part in parts if min(part[2:] - part[:2]) >= 4))
+    return found(*([*part, 0.9] for part in parts[(parts[:, 2:] - parts[:, :2]).min(axis=1) >= 4]))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -76,6 +76,27 @@ def test_the_whole_frame_supplies_large_objects_and_spares_small_ones_before_the
     whole = found([300, 100, 1100, 500, 0.7], [10, 10, 40, 40, 0.9])
     merged = merge_tiles([left, found()], whole, PAIR, 0.45)
     assert merged.boxes.tolist() == [[400, 200, 420, 220], [300, 100, 1100, 500]]
+
+
+def test_part_of_a_large_object_is_not_a_second_object_but_one_in_front_of_it_is():
+    large, in_front = [200, 50, 900, 600], [700, 400, 880, 580]
+    left = found([250, 100, 500, 350, 0.6])  # a part that touches no seam
+    right = found([140, 400, 320, 580, 0.7])
+    merged = merge_tiles([left, right], found([*large, 0.8], [*in_front, 0.5]), PAIR, 0.45)
+    assert merged.boxes.tolist() == [large, in_front]
+
+
+def test_a_whole_box_that_ends_at_another_tile_s_edge_does_not_give_way_as_a_piece_would():
+    left, right = found([580, 100, 640, 160, 0.9]), found([20, 100, 80, 160, 0.9])
+    merged = merge_tiles([left, right], found([575, 95, 645, 165, 0.6]), PAIR, 0.45)
+    assert merged.boxes.tolist() == [[580, 100, 640, 160]]
+
+
+def test_an_object_that_only_the_whole_frame_shows_is_kept_if_it_is_clear_there():
+    whole = found([100, 100, 200, 200, 0.8])
+    for frame, count in ((Shape(640, 1200), 1), (PHOTO, 0)):
+        places = windows(frame, 640)
+        assert len(merge_tiles([found()] * len(places), whole, places, 0.45)) == count
 
 
 def test_a_tiled_model_finds_a_small_a_cut_and_a_large_object(tmp_path, blob_model):
