@@ -40,15 +40,23 @@ def find_header(lines: Sequence[str]) -> Optional[_Header]:
             columns = [_SYNONYMS.get(title, title) for title in (re.sub(r"[\W_]", "", cell.lower()) for cell in cells)]
             if set(columns).issuperset(_COLUMNS):
                 return _Header(columns, delimiter, index + 1)
-            is_box = len(cells) == len(_COLUMNS) and all(re.fullmatch(r"[-\d., ]*", cell) for cell in cells[1:5])
-            if is_box and Path(cells[0]).suffix.lower() in IMAGE_SUFFIXES and not any(lines[:index]):
+            if _is_retinanet_row(cells) and not any(lines[:index]):
                 return _Header(_COLUMNS, delimiter, index)
     return None
 
 
+def _is_retinanet_row(cells: Sequence[str]) -> bool:
+    """The class must be a word. Five numbers could as well be a class and then a box."""
+    if len(cells) != len(_COLUMNS) or Path(cells[0]).suffix.lower() not in IMAGE_SUFFIXES:
+        return False
+    is_number = [bool(re.fullmatch(r"[-\d., ]+", cell)) for cell in cells[1:]]
+    return is_number == [True, True, True, True, False] or not any(cells[1:])
+
+
 def read_csv(file: Path, root: Path, split: Optional[str], findings: Findings) -> Reading:
     """The photos may lie anywhere under `root`. A row with a file name alone is a photo that holds nothing."""
-    photos, classes = PhotoFinder(root, split), ClassList()
+    is_roboflow = file.name == _ROBOFLOW_FILE  # its photos lie beside it, and those that hold nothing have no row
+    photos, classes = PhotoFinder(file.parent if is_roboflow else root, split), ClassList()
     by_photo: Dict[Path, Annotation] = {}
     for line, row in _rows(file):
         where = f"{file}, line {line}"
@@ -57,10 +65,12 @@ def read_csv(file: Path, root: Path, split: Optional[str], findings: Findings) -
                 raise ValueError("it has more cells than the header has columns")
             photo, canvas = photos.find(required(row, "filename")), stated_canvas(row.get("height"), row.get("width"))
             annotation = by_photo.setdefault(photo, Annotation(photo, [], canvas))
+            if canvas and canvas != annotation.canvas:
+                raise ValueError("its `width` and `height` must be the photo's, as in the photo's first row")
             if any(row.get(column) for column in _COLUMNS[1:]):
                 corners = tuple(number(required(row, column)) for column in _CORNERS)
                 annotation.boxes.append(Box(where, classes.id_of(required(row, "class")), corners))
-    if file.name == _ROBOFLOW_FILE:  # it has no row for a photo that holds nothing
+    if is_roboflow:
         for photo in (photo for photo in list_images(file.parent) if photo not in by_photo):
             findings.note("Photos with no row, taken to hold nothing", photo)
             by_photo[photo] = Annotation(photo, [], None)
@@ -72,7 +82,7 @@ def _rows(file: Path) -> Iterator[Tuple[int, Dict[Any, str]]]:
     lines = read_text(file, MAX_SPLIT_MEGABYTES).split("\n")
     header = find_header(lines)
     if header is None:
-        raise DataError(f"{file} is not a CSV file of boxes. It needs the columns {', '.join(_COLUMNS)}.")
+        raise DataError(f"{file} is not a CSV file of boxes. It needs a header with the columns {', '.join(_COLUMNS)}.")
     repeated = [column for column in _COLUMNS if header.columns.count(column) > 1]
     if repeated:
         raise DataError(f"{file}, line {header.lines}: two columns could be the {repeated[0]}. Remove one.")

@@ -30,8 +30,13 @@ def cvat_splits(file: Path) -> List[str]:
 def read_cvat(file: Path, root: Path, split: Optional[str], findings: Findings) -> Reading:
     """The photos may lie anywhere under `root`."""
     images, photos, classes = _images(file), PhotoFinder(root, split), ClassList()
+    if any(map(_split, images)):
+        for image in (image for image in images if not _split(image)):
+            where = f"{file}, line {image.get('line')}"
+            findings.note("Photos in a subset other than train, val and test, left out", where)
+        images = [image for image in images if _split(image) == split]
     annotations = []
-    for image in [image for image in images if _split(image) == split] or images:
+    for image in images:
         boxes = []
         for shape in (element for element in image if element.tag != "tag"):  # a tag describes the whole photo
             where = f"{file}, line {shape.get('line')}"

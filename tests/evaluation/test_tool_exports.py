@@ -109,12 +109,38 @@ def test_splits_are_found(tmp_path, form):
     assert contents(load_dataset(tmp_path, "train")) != contents(dataset)
 
 
+def test_a_cvat_subset_that_is_no_split_is_not_left_out_silently(tmp_path):
+    photos = {f"images/{subset}/a.png": PHOTO for subset in ("Train", "row 7")}
+    save(tmp_path, {**photos, "annotations.xml": cvat(cvat_image(CVAT_BOX, "Train"), cvat_image(CVAT_BOX, "row 7"))})
+    dataset = load_dataset(tmp_path / "annotations.xml")
+    assert len(dataset.samples) == 1
+    assert "other than train, val and test, left out: 1" in dataset.notes[0]
+
+
 def test_roboflow_lists_no_photo_that_holds_nothing(tmp_path):
     save(
         tmp_path, {"valid/a.png": PHOTO, "valid/b.png": PHOTO, "valid/_annotations.csv": f"{CSV_HEADER}\n{CSV_ROW}\n\n"}
     )
     for path in (tmp_path, tmp_path / "valid/_annotations.csv"):
         assert contents(load_dataset(path)) == {"a.png": [("ripe", BOX)], "b.png": []}
+
+
+def test_roboflow_s_labels_are_not_put_on_another_split_s_photo(tmp_path):
+    save(tmp_path, {"train/a.png": PHOTO, "valid/b.png": PHOTO, "valid/_annotations.csv": f"{CSV_HEADER}\n{CSV_ROW}"})
+    with pytest.raises(DataError, match=r"there is no photo a\.png"):
+        load_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a.png,0,20,10,100,50", "needs a header"),
+        (f"{CSV_HEADER}\n{CSV_ROW}\na.png,400,200,ripe,40,20,100,100", "line 3: its `width` and `height`"),
+    ],
+)
+def test_a_csv_file_that_could_be_read_in_two_ways_is_refused(tmp_path, text, message):
+    with pytest.raises(DataError, match=message):
+        load_dataset(save(tmp_path, {"a.png": PHOTO, "labels.csv": text}) / "labels.csv")
 
 
 def test_a_photo_s_own_labels_come_before_a_csv_that_was_made_from_them(tmp_path):
