@@ -23,10 +23,14 @@ from tests.support.gpu import stand_in
 LAYERS = {f"layer{index}" for index in range(8)}
 
 
+def write_data(folder):
+    write_blob_photos(folder, "train")
+    return write_blob_photos(folder, "val", count=4, seed=1)
+
+
 @pytest.fixture
 def data(tmp_path):
-    write_blob_photos(tmp_path / "data", "train")
-    return write_blob_photos(tmp_path / "data", "val", count=4, seed=1)
+    return write_data(tmp_path / "data")
 
 
 @pytest.fixture
@@ -39,6 +43,14 @@ def output(tmp_path):
     return tmp_path / "int8.onnx"
 
 
+@pytest.fixture(scope="module")
+def quantized(tmp_path_factory):
+    """The file that `model` and `data` give, and its card."""
+    folder = tmp_path_factory.mktemp("quantized")
+    output = folder / "int8.onnx"
+    return output, quantize(write_deep_blob_model(folder / "model.onnx"), write_data(folder / "data"), output)
+
+
 def float_layers(path):
     """Those of the CPU form, and those of the TensorRT form."""
     model = onnx.load(str(path))
@@ -47,8 +59,8 @@ def float_layers(path):
     return LAYERS - set(read_plan(model).layers), LAYERS & unrounded
 
 
-def test_a_model_that_loses_nothing_is_rounded_throughout_and_keeps_its_scores(model, data, output):
-    card = quantize(model, data, output)
+def test_a_model_that_loses_nothing_is_rounded_throughout_and_keeps_its_scores(quantized):
+    output, card = quantized
     assert read_card(output) == card
     assert (card.precision, card.names) == ("int8", NAMES)
     assert float_layers(output) == (set(), set())
@@ -133,17 +145,16 @@ def test_a_fixed_shape_is_kept(tmp_path, data, output):
 
 
 @pytest.mark.parametrize(("tensorrt", "precision"), [("10", "int8"), ("8.2", "fp16")])
-def test_the_same_file_builds_on_an_orin_and_on_a_nano(model, data, output, tmp_path, tensorrt, precision):
-    quantize(model, data, output)
+def test_the_same_file_builds_on_an_orin_and_on_a_nano(quantized, tmp_path, tensorrt, precision):
+    output, _ = quantized
     with stand_in(tmp_path, tensorrt), Detector(output, backend="tensorrt") as detector:
         assert detector.engine.info.precision == precision
         assert detector.detect(picture(64, 64, blue=(3, 4, 30, 40))).boxes.tolist() == [[3, 4, 30, 40]]
 
 
-def test_unusable_models_are_refused(model, data, output, tmp_path):
-    quantize(model, data, output)
+def test_unusable_models_are_refused(quantized, model, data, output):
     with pytest.raises(ModelError, match="already INT8"):
-        quantize(output, data, tmp_path / "twice.onnx")
+        quantize(quantized[0], data, output)
     old = onnx.load(str(model))
     old.opset_import[0].version = 11
     write_model_file(old, read_card(model), model)
