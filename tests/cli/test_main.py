@@ -35,6 +35,12 @@ def test_the_help_lists_every_command_under_its_job_with_a_whole_summary():
     assert re.search(r"^Train and compress:\n  train ", printed, re.M)
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_commands_help_has_an_example(name):
+    printed = CliRunner().invoke(cli, [name, "--help"]).output
+    assert f"\n\n  Example: fruitjet {name}" in printed
+
+
 def test_setup_lists_every_package_folder():
     setup = configparser.ConfigParser()
     setup.read(CHECKOUT / "setup.cfg")
