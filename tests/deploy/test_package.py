@@ -21,16 +21,12 @@ def venv(tmp_path):
     return tmp_path / "venv"
 
 
-@pytest.mark.parametrize("form", ["wheel", "git URL"])
-def test_it_is_whole_and_runs_the_demo(form, venv, program, tmp_path):
+def test_it_is_whole_and_runs_the_demo(venv, program, tmp_path):
     if not (CHECKOUT / ".git").exists():
         pytest.skip("needs a git checkout")
     committed = run(program("git"), "ls-tree", "-r", "--name-only", "HEAD", cwd=CHECKOUT).split()
-    pip, source = (venv / "bin/python", "-m", "pip"), f"git+{CHECKOUT.as_uri()}"
-    if form == "wheel":
-        run(*pip, "wheel", *OFFLINE, source, cwd=tmp_path)
-        (source,) = tmp_path.glob("*.whl")
-    run(*pip, "install", *OFFLINE, "--ignore-installed", source, cwd=tmp_path)
+    source = f"git+{CHECKOUT.as_uri()}"  # pip builds a wheel from it, and installs that
+    run(venv / "bin/python", "-m", "pip", "install", *OFFLINE, "--ignore-installed", source, cwd=tmp_path)
 
     (package,) = venv.glob("lib/*/site-packages/fruitjet")
     folders = {"core", "engines", "runtime", "evaluation", "networks", "export", "training", "workflows", "cli"}
