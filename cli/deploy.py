@@ -28,7 +28,7 @@ _MODEL_SUFFIXES = (".onnx", ".pt", ".pth", ".safetensors")
 @click.option(
     "--bundle",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Install from this archive, made by deploy/bundle.sh, instead.",
+    help="Like --install, but from this archive, which deploy/bundle.sh makes.",
 )
 @click.option(
     "--ready-timeout",
@@ -112,10 +112,10 @@ def _deploy(
     outcomes: Dict[Board, Outcome] = {}
     statuses, due = {}, {}
     for board, checked in on_each_with_sudo(boards, lambda board: check(board, request)).items():
-        outcomes[board] = checked if isinstance(checked, FruitjetError) else "unchanged"
+        outcomes[board] = "unchanged"  # set for every board now, so that the table keeps the given order
         if isinstance(checked, FruitjetError):
-            continue
-        if checked.unchanged:
+            outcomes[board] = checked
+        elif checked.unchanged:
             statuses[board] = checked.unchanged
         else:
             due[board] = bundle or (_bundle(checked, folder) if request.install else None)
@@ -137,7 +137,7 @@ def _change(
 ) -> Dict["Board", Outcome]:
     from fruitjet.cli.boards import show_board_progress
     from fruitjet.workflows.boards.deployment import carry_out
-    from fruitjet.workflows.boards.jobs import LEFT_ALONE
+    from fruitjet.workflows.boards.jobs import AFTER_DISCONNECTING
     from fruitjet.workflows.boards.queries import read_status
     from fruitjet.workflows.boards.ssh import on_each
 
@@ -155,7 +155,7 @@ def _change(
         with show_board_progress(list(bundles)) as lines:
             return on_each(list(bundles), work)
     except KeyboardInterrupt:
-        raise click.ClickException(f"Interrupted. {LEFT_ALONE}") from None
+        raise click.ClickException(f"Interrupted. {AFTER_DISCONNECTING}") from None
 
 
 def _table(outcomes: Dict["Board", Outcome], statuses: Dict["Board", Dict[str, Any]]) -> str:

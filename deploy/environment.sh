@@ -15,6 +15,14 @@ step() {
     echo "==> $*"
 }
 
+# Keeps `fruitjet deploy` and other installers out until this script ends. Under job.sh, the job holds the lock already.
+take_lock() {
+    [[ -z ${FRUITJET_HOLDS_LOCK:-} ]] || return 0
+    umask 022 # `fruitjet status` reads the file without root
+    exec 9>/run/fruitjet-deploy.lock
+    flock --wait 2 9 || fail "Another deployment or measurement is in progress. Try again when it has ended."
+}
+
 # Sets PINS, PYTHON_VERSION and GLIBC_MINOR for a JetPack's major version.
 select_jetpack() {
     PINS=$CHECKOUT/deploy/pins/jetpack$1.txt

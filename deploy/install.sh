@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs fruitjet on a Jetson as a service, or upgrades it. Configuration, token, models and counts are kept.
-# An upgrade is prepared beside the installed version, and takes its place only once it has served.
+# An upgrade is prepared beside the installed version, and replaces it only after a successful trial run.
 # Usage: sudo deploy/install.sh
 set -euo pipefail
 # shellcheck source=deploy/environment.sh
@@ -88,8 +88,8 @@ install_software() {
 
 # Like `install`, but a power cut leaves the old file or the new one. systemd and sudo ignore the temporary name.
 place() {
-    local mode=$1 from=$2 to=$3
-    install -D --mode "$mode" "$CHECKOUT/deploy/$from" "$to.partial"
+    local from=$1 to=$2
+    install -D "${@:3}" "$from" "$to.partial"
     sync "$to.partial"
     mv "$to.partial" "$to"
 }
@@ -99,8 +99,8 @@ make_current() {
     ln --symbolic --force --no-target-directory "$VENV" $INSTALLED-next
     if [[ -d $INSTALLED && ! -L $INSTALLED ]]; then mv $INSTALLED $INSTALLED-old; fi # version 0.1 had no link
     mv --no-target-directory $INSTALLED-next $INSTALLED
-    place 755 launcher.sh /usr/local/bin/fruitjet
-    place 440 sudoers /etc/sudoers.d/fruitjet
+    place "$CHECKOUT/deploy/launcher.sh" /usr/local/bin/fruitjet --mode 755
+    place "$CHECKOUT/deploy/sudoers" /etc/sudoers.d/fruitjet --mode 440
 }
 
 add_user() {
@@ -124,22 +124,22 @@ first_camera() {
     echo simulated
 }
 
-# Others may not read it, because it can hold a camera's password.
+# Other users may not read it, because it can hold a camera's password.
 write_first_config() {
     [[ -e $CONFIG ]] && return
     sed "s/^source: .*/source: $(first_camera)/" "$CHECKOUT/deploy/serve.yaml" |
-        install -D --group fruitjet --mode 640 /dev/stdin "$CONFIG"
+        place /dev/stdin "$CONFIG" --group fruitjet --mode 640
 }
 
 install_units() {
-    local unit tie=$UNITS/fruitjet.service.d/csi.conf
+    local unit csi_drop_in=$UNITS/fruitjet.service.d/csi.conf
     for unit in "$CHECKOUT"/deploy/systemd/fruitjet*; do
-        place 644 "systemd/${unit##*/}" "$UNITS/${unit##*/}"
+        place "$unit" "$UNITS/${unit##*/}" --mode 644
     done
     if grep --quiet --ignore-case --extended-regexp '^[^#]*(csi:[0-9]|nvarguscamerasrc)' "$CONFIG"; then
-        place 644 systemd/csi.conf "$tie"
+        place "$CHECKOUT/deploy/systemd/csi.conf" "$csi_drop_in" --mode 644
     else
-        rm --force "$tie"
+        rm --force "$csi_drop_in"
     fi
     systemctl daemon-reload
     systemctl enable fruitjet.service
@@ -168,6 +168,7 @@ main() {
     [[ $# == 0 ]] || fail "This takes no arguments. Run: sudo $0"
     recognise_jetpack
     [[ $EUID == 0 ]] || fail "This needs root. Run: sudo $0"
+    take_lock
     umask 022
     export LC_ALL=C.UTF-8 PIP_NO_CACHE_DIR=off # "off" is what pip 9 takes for no cache
     set -o errtrace

@@ -9,6 +9,7 @@ UNITS=/etc/systemd/system
 
 [[ $# == 0 || $* == --purge ]] || fail "The only option is --purge."
 [[ $EUID == 0 ]] || fail "This needs root. Run: sudo $0 $*"
+take_lock
 
 if [[ -e $UNITS/fruitjet.service ]]; then
     systemctl disable fruitjet.service

@@ -12,7 +12,7 @@ from fruitjet.runtime.telemetry.readings import Readings
 from fruitjet.runtime.telemetry.sysfs import Sensors
 
 _READ_EVERY_S = 1.0
-_SEARCH_EVERY = 3  # readings, for as long as one that a Jetson should give is missing
+_SEARCH_EVERY = 3  # while a sensor is missing, it is looked for again after this many readings
 _LOADS_PER_READING = 23  # out of step with any camera's rate, or every sample would catch the same part of a frame
 
 

@@ -24,6 +24,7 @@ UNSHARE = ["unshare", "--mount", "--pid", "--net", "--fork"]
 PASSWORD = "it's a $ecret"  # see make_nano.sh
 INSTALLED_FILES = "sudo find /etc /opt /usr/local /var/cache /var/lib -ipath '*fruitjet*' -prune -print | sort"
 CONFIG = "/etc/fruitjet/serve.yaml"
+LOCK = "/run/fruitjet-deploy.lock"
 SETTINGS = (
     "# Mine\r\nmodel: /var/lib/fruitjet/models/first.onnx  # by hand\r\n"
     "source: 'gst:videotestsrc is-live=true pattern=red ! video/x-raw,width=96,height=64,framerate=4/1'\r\n"
@@ -76,10 +77,13 @@ class ScratchNano:
         command = [*self.enter, *become, "bash", "-ec", script]
         return run(*command, expect=expect, env=environment, timeout=900, **options)
 
-    def fetch(self, route):
+    def fetch(self, route, options=""):
         """Empty if the service does not answer."""
-        token = "$(cat /var/lib/fruitjet/token)"
-        return self.run(f'curl -sH "Authorization: Bearer {token}" localhost:8000{route} || true', user="root")
+        token = '"Authorization: Bearer $(cat /var/lib/fruitjet/token)"'
+        return self.run(f"curl -sH {token} {options} localhost:8000{route} || true", user="root")
+
+    def change_settings(self, **changes):
+        self.fetch("/api/settings", f"-X PATCH -H 'Content-Type: application/json' -d '{json.dumps(changes)}'")
 
     def get(self, route):
         return json.loads(self.fetch(route) or "{}")

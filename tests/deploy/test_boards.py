@@ -21,14 +21,14 @@ import pytest
 from fruitjet.core.letterbox import Shape
 from fruitjet.core.progress import no_progress
 from fruitjet.workflows.boards.measuring import frame_rates_on
-from fruitjet.workflows.boards.ssh import Board
-from tests.deploy.scratch import CHECKOUT, CONFIG, INSTALLED_FILES, PASSWORD, make_key, run, wait_for
+from fruitjet.workflows.boards.ssh import AGENT, Board
+from tests.deploy.scratch import CHECKOUT, CONFIG, INSTALLED_FILES, LOCK, PASSWORD, make_key, run, wait_for
 from tests.support.blobs import picture, write_blob_model
 from tests.support.commands import FRUITJET
 
 pytestmark = pytest.mark.xdist_group("boards")
 
-CSI_TIE = "/etc/systemd/system/fruitjet.service.d/csi.conf"
+CSI_DROP_IN = "/etc/systemd/system/fruitjet.service.d/csi.conf"
 JETSON_STATS = """
 groupadd jtop; cd /usr/lib/python3.6/site-packages; mkdir jtop smbus2; touch smbus2/__init__.py distro.py other.py
 echo 'import smbus2, distro' >jtop/__init__.py
@@ -68,7 +68,7 @@ def serving(nano):
 
 
 def wait_until_serving(nano, model_hash):
-    nano.run("sudo mkdir -p /var/lib/fruitjet-deploy; sudo flock /var/lib/fruitjet-deploy/lock true")
+    nano.run(f"flock {LOCK} true", user="root")
     wait_for(lambda: serving(nano) == model_hash and "status" in nano.get("/ready"))
 
 
@@ -107,7 +107,7 @@ def reaching(stage, workstation, *arguments):
 def test_a_first_install_explains_a_camera_that_fails(nano):
     assert "A CSI camera needs a Jetson with JetPack's GStreamer plugins" in nano.first_install.stderr
     assert "fruitjet is installed, but its service is not running" in nano.first_install.stderr
-    assert "After=nvargus-daemon.service" in nano.run(f"cat {CSI_TIE}")
+    assert "After=nvargus-daemon.service" in nano.run(f"cat {CSI_DROP_IN}")
 
 
 def test_the_service_runs_on_the_gpu_without_root_and_behind_a_token(nano):
@@ -122,6 +122,16 @@ def test_the_service_runs_on_the_gpu_without_root_and_behind_a_token(nano):
         nano.run("cat /var/log/apt-calls") == "update\ninstall --yes --no-install-recommends python3-dev python3-venv\n"
     )
     nano.run("test -L /etc/systemd/system/multi-user.target.wants/fruitjet.service")
+
+
+def test_the_licences_reach_the_board(nano):
+    installed = nano.run("ls /opt/fruitjet/lib/*/site-packages/fruitjet-*.dist-info").split()
+    assert {"LICENSE", "LICENSE.GPL-3.0", "NOTICE"} <= set(installed)
+
+
+def test_sudo_allows_only_the_two_queries_without_a_password(nano):
+    rules = [line.strip() for line in nano.run("COLUMNS=200 sudo -lU picker").splitlines() if "NOPASSWD" in line]
+    assert rules == [f"(fruitjet) NOPASSWD: {' '.join(AGENT)} {verb}" for verb in ("status", "rows")]
 
 
 def test_the_alert_rules_use_only_metrics_that_a_board_gives(nano):
@@ -142,8 +152,9 @@ def test_onnx_runtime_lists_only_the_cores_that_are_online(nano):
 
 def test_deploy_switches_does_nothing_twice_and_rolls_back_with_no_build(nano, command, model, tmp_path):
     assert "There is no previous model" in command("deploy", "--rollback", "nano", expect=1).stderr
-    first, name = serving(nano), '-it\'s "my" $(touch x) 草莓: #1'
+    first, name = serving(nano), '-it\'s "my" $(touch x) %h 草莓: #1'
     odd = model.rename(tmp_path / f"{name}.onnx")
+    nano.change_settings(conf=0.4)
     done = command("deploy", "--", odd, "picker@nano", input=f"{PASSWORD}\n")
     assert done.stderr.index("Detection on picker@nano will stop") < done.stderr.index("Stopping the service")
     assert re.search(rf"picker@nano +deployed .* {re.escape(name)} +{sha(odd)[:12]} +tensorrt", done.stdout)
@@ -152,11 +163,22 @@ def test_deploy_switches_does_nothing_twice_and_rolls_back_with_no_build(nano, c
     assert nano.run(f"stat -c '%U %G %a' {CONFIG}") == "root fruitjet 640\n"
     assert "ecret" not in done.stdout + done.stderr + nano.run("sudo cat /var/log/*.log /var/lib/fruitjet-deploy/*.log")
 
-    service, builds = nano.run("cat /run/service.pid"), nano.builds()
+    service, builds, conf = nano.run("cat /run/service.pid"), nano.builds(), nano.get("/api/settings")["conf"]
     assert "unchanged" in command("deploy", "--", odd, "picker@nano").stdout
     assert nano.run("cat /run/service.pid") == service
     assert "rolled back" in command("deploy", "--rollback", "nano").stdout
     assert (serving(nano), nano.builds()) == (first, builds)
+    assert conf == nano.get("/api/settings")["conf"] == 0.4
+
+
+def test_the_deployed_model_runs_although_another_was_chosen_on_the_page(nano, command, model):
+    shutil.copy(model, nano.inbox / "spare.onnx")
+    nano.run(f"echo 'extra-model: /run/test/spare.onnx' >>{CONFIG}; systemctl restart fruitjet.service", user="root")
+    nano.change_settings(model="spare")
+    assert serving(nano) == sha(model)
+    command("deploy", nano.inbox / "first.onnx", "nano")
+    nano.run(f"sed -i /extra-model/d {CONFIG}", user="root")
+    assert serving(nano) == sha(nano.inbox / "first.onnx")
 
 
 def test_three_boards_at_once_with_one_that_cannot_build(workstation, nano, command, model):
@@ -265,19 +287,18 @@ def test_the_previous_model_serves_after_a_mishap(workstation, nano, model, stag
         mishap(nano, process)
 
 
-@pytest.mark.parametrize("is_cut", [False, True])
-def test_a_model_that_gives_no_results_is_not_kept(workstation, nano, command, model, is_cut):
-    """Its trial has a camera that is missing."""
-    options = ["--ready-timeout", 600 if is_cut else 1]
+def test_a_model_that_gives_no_results_is_not_kept(workstation, nano, command, model):
+    """The camera is missing. The first trial runs out of time, and the second loses its connection."""
+    deploy, before = ["deploy", model, "nano", "--ready-timeout"], serving(nano)
     with left_as_it_was(nano):
         nano.run(f"cp -p {CONFIG} /tmp/kept; sed -i 's,^source: .*,source: rtsp://127.0.0.1:9,' {CONFIG}", user="root")
-        with reaching("Starting the service", workstation, "deploy", model, "nano", *options) as process:
+        assert "the service was not ready within 1 s" in command(*deploy, 1, expect=1).stderr
+        assert serving(nano) == before
+        with reaching("Waiting for the first results", workstation, *deploy, 600) as process:
             nano.run(f"cp -p /tmp/kept {CONFIG}", user="root")
-            assert any("Waiting for the first results" in line for line in process.stderr)
-            if is_cut:
-                assert "in progress" in command("deploy", "--rollback", "nano", expect=1).stderr
-                nano.ssh.cut()
-    assert ("The connection failed" if is_cut else "the service was not ready within 1 s") in process.said
+            assert "in progress" in command("deploy", "--rollback", "nano", expect=1).stderr
+            nano.ssh.cut()
+    assert "The connection failed" in process.said
 
 
 def test_bench_measures_there_reports_here_and_restarts_the_service(nano, command, model, tmp_path):
@@ -326,6 +347,14 @@ def test_a_failed_upgrade_leaves_the_old_version_and_a_sound_one_keeps_everythin
     def bundle():
         return shutil.make_archive(tmp_path / "bundle", "tar", tmp_path, source.name)
 
+    tensorrt = "/usr/lib/python3.6/site-packages/tensorrt/__init__.py"
+    with left_as_it_was(nano):
+        nano.run(f"mv {tensorrt} /tmp; echo 'raise ImportError(\"libnvinfer.so.8\")' >{tensorrt}", user="root")
+        said = command("deploy", "--bundle", bundle(), "nano", expect=1).stderr
+        nano.run(f"mv /tmp/__init__.py {tensorrt}", user="root")
+    assert re.search(r"TensorRT does not import \(libnvinfer.so.8\).*sudo apt install nvidia-jetpack", said)
+    assert "Stopping the service" not in said
+
     sound = (source / "cli/serve.py").read_text()
     (source / "cli/serve.py").write_text("raise SystemExit('This version is broken.')")
     with left_as_it_was(nano):
@@ -341,7 +370,7 @@ def test_a_failed_upgrade_leaves_the_old_version_and_a_sound_one_keeps_everythin
     assert re.search("nano +installed +99.0", command("deploy", "--bundle", bundle(), "nano").stdout)
     assert (nano.run(kept), nano.builds(), serving(nano)) == before[:3]
     assert before[3] <= {row["id"] for row in nano.get("/api/rows")}
-    assert nano.run(f"find /opt/fruitjet/ -path '*/cli/eval.py'; test ! -e {CSI_TIE}") == ""
+    assert nano.run(f"find /opt/fruitjet/ -path '*/cli/eval.py'; test ! -e {CSI_DROP_IN}") == ""
     assert nano.run("ls -d /opt/fruitjet*").split() == ["/opt/fruitjet", "/opt/fruitjet-a"]
     nano.run("/opt/fruitjet/bin/pip --version")
     assert '"misuse"' not in nano.run("cat /tmp/gpu-journal")

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from fruitjet.workflows.boards.agent.service import drop_in
 from tests.deploy.scratch import BOARD_PYTHON, BOARD_WHEELS, CHECKOUT, run
 
 DEPLOY = CHECKOUT / "deploy"
@@ -44,6 +45,18 @@ def test_systemd_accepts_the_units(program, tmp_path):
     units = [path for path in tmp_path.iterdir() if path.is_file()]
     assert len(units) == 4
     assert run(program("systemd-analyze"), "verify", *units) == ""  # an unknown key is only a warning
+
+
+def test_systemd_reads_a_trial_models_name_as_text(program, tmp_path):
+    """systemd itself turns $$ into $, but only when it starts the command."""
+    shutil.copy(DEPLOY / "systemd/fruitjet.service", tmp_path)
+    (tmp_path / "fruitjet.service.d").mkdir()
+    trial = drop_in(Path("/bin/true"), Path('/-it\'s "my" $HOME %h \\ ;\n草莓.onnx'))
+    (tmp_path / "fruitjet.service.d/trial.conf").write_text(trial, encoding="utf-8")
+    verify = [program("systemd-analyze"), "verify", tmp_path / "fruitjet.service"]
+    dump = run(*verify, env={"SYSTEMD_LOG_LEVEL": "debug", "SYSTEMD_LOG_TARGET": "null"})
+    (line,) = re.findall(r"Command Line: (/bin/true.*)", dump)
+    assert line.endswith(r'''serve.yaml "/-it's \"my\" \$\$HOME %h \\ ;\n草莓.onnx"''')
 
 
 def test_the_units_use_only_what_the_nanos_systemd_knows():
@@ -87,9 +100,10 @@ def test_sudo_accepts_its_rule(program):
     assert "parsed OK" in run(program("/usr/sbin/visudo"), "--check", "--file", DEPLOY / "sudoers")
 
 
-def test_the_image_is_given_every_folder_of_the_package():
+def test_the_image_is_given_every_folder_and_licence_of_the_package():
     setup = configparser.ConfigParser()
     setup.read(CHECKOUT / "setup.cfg")
     folders = re.findall(r"= (\w+)", setup["options"]["package_dir"])
     assert folders
-    assert {f"!{folder}" for folder in folders} <= set((CHECKOUT / ".dockerignore").read_text().split())
+    needed = (*folders, *setup["metadata"]["license_files"].split())
+    assert {f"!{name}" for name in needed} <= set((CHECKOUT / ".dockerignore").read_text().split())

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.deploy.scratch import CHECKOUT, INSTALLED_FILES, scratch_nano
+from tests.deploy.scratch import CHECKOUT, INSTALLED_FILES, LOCK, scratch_nano
 
 
 @pytest.fixture
@@ -40,6 +40,7 @@ def test_a_board_that_cannot_work_is_refused_with_the_reason_and_left_alone(nano
     assert nano.run(f"{INSTALLED_FILES}; getent passwd fruitjet", expect=2) == ""
 
 
-def test_root_is_asked_for(nano):
-    for script in ("install", "uninstall"):
-        assert "This needs root. Run: sudo" in nano.run(f"/run/test/deploy/{script}.sh", expect=1)
+def test_the_scripts_need_root_and_do_not_run_during_a_deployment(nano):
+    for script in ("/run/test/deploy/install.sh", "/run/test/deploy/uninstall.sh"):
+        assert "This needs root. Run: sudo" in nano.run(script, expect=1)
+        assert "Another deployment" in nano.run(f"sudo flock {LOCK} {script}", expect=1)

@@ -68,7 +68,7 @@ def check(board: Board, request: Request) -> Checked:
 
 
 def carry_out(board: Board, request: Request, bundle: Optional[Path], progress: Progress) -> str:
-    """Gives what was done, in a word or two."""
+    """Runs the board's jobs, and returns the text for the table's Result column."""
     done = []
     order: Dict[str, Any] = {"ready_seconds": request.ready_seconds}
     if bundle:

@@ -4,14 +4,14 @@
 set -u
 log=../../last-job.log
 
-exec 9>../../lock
+exec 9>/run/fruitjet-deploy.lock
 if ! flock --wait 2 9; then
     echo "Error: Another deployment or measurement is in progress. Try again when it has ended."
     exit 1
 fi
 find .. -mindepth 1 -maxdepth 1 ! -samefile . -exec rm -rf {} + # left by a power cut
 install --mode 600 /dev/null $log
-setsid bash guard.sh "$@" </dev/null &>>$log &
+FRUITJET_HOLDS_LOCK=1 setsid bash guard.sh "$@" </dev/null &>>$log &
 job=$!
 exec 9>&- # the job holds the lock from here on
 

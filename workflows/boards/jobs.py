@@ -1,4 +1,4 @@
-"""Sends a job and its files to a board, and follows it. The job runs as root, apart from the connection."""
+"""Sends a job and its files to a board, and follows it. The job runs as root, and outlives the connection."""
 
 import io
 import json
@@ -13,9 +13,9 @@ from typing import IO, Any, Deque, Iterator, Mapping, Sequence, Union
 from fruitjet.core.progress import Progress
 from fruitjet.workflows.boards.ssh import OUTPUT_START, Board, BoardError, UnreachableError
 
-LEFT_ALONE = (
-    "A board that is left alone finishes an installation. It abandons any other unfinished work, and serves its "
-    "previous model. To see how it stands, run: fruitjet status BOARD"
+AFTER_DISCONNECTING = (
+    "An installation continues on the board. Any other unfinished work is cancelled, and the board serves its "
+    "previous model. To check, run: fruitjet status BOARD"
 )
 
 # job.sh is last in the archive, so nothing starts from an upload that was cut short.
@@ -43,9 +43,9 @@ def run_job(board: Board, command: Sequence[str], files: Mapping[str, Path], ord
                     for line in process.stdout:
                         log.add(line.decode(errors="replace"))
         except UnreachableError as error:
-            raise UnreachableError(f"{error} {LEFT_ALONE}") from error
+            raise UnreachableError(f"{error} {AFTER_DISCONNECTING}") from error
         except BoardError as error:
-            raise BoardError(log.last_words() or str(error)) from error
+            raise BoardError(log.failure() or str(error)) from error
     return log.result
 
 
@@ -67,13 +67,13 @@ class _Log:
         else:
             self._lines.append(line)
 
-    def last_words(self) -> str:
+    def failure(self) -> str:
         return "".join(self._lines).rpartition(OUTPUT_START)[2].replace(_ERROR, "").strip()
 
 
 @contextmanager
 def _archive(files: Mapping[str, Path], order: Any) -> Iterator[IO[bytes]]:
-    """Names travel inside it, so no shell ever sees them."""
+    """A tar file of everything that the job needs. File names travel inside it, so no shell ever sees them."""
     with tempfile.TemporaryFile() as file:
         with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as archive:
             _add(archive, "order.json", json.dumps(order).encode(), 0o600)  # it can hold a camera's password
@@ -101,7 +101,7 @@ def _upload(archive: IO[bytes], size: int, pipe: IO[bytes], progress: Progress) 
 
 @contextmanager
 def _heartbeat(pipe: IO[bytes]) -> Iterator[None]:
-    """A board cannot otherwise tell a silent workstation from a network that has gone."""
+    """Sends a line every few seconds. When the lines stop, job.sh cancels the job."""
     over = threading.Event()
 
     def beat() -> None:

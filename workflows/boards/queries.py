@@ -39,7 +39,7 @@ def survey(board: Board) -> Survey:
 
 
 def require_root(board: Board) -> None:
-    """Tries any password on its own, because sudo would take the data that follows a wrong one for more attempts."""
+    """Checks the password before any upload. After a wrong one, sudo would read the upload as further attempts."""
     board.run(["true"], "root")
 
 

@@ -14,7 +14,8 @@ from fruitjet.core.errors import FruitjetError
 
 T = TypeVar("T")
 
-AGENT = ("/opt/fruitjet/bin/python", "-I", "-m", "fruitjet.workflows.boards.agent")
+# deploy/sudoers names the same words, and explains `env`.
+AGENT = ("/usr/bin/env", "/opt/fruitjet/bin/python", "-I", "-m", "fruitjet.workflows.boards.agent")
 OUTPUT_START = "fruitjet-output-follows"  # a login script may print before it
 
 # Boards run side by side, so none may prompt or claim the user's port forwards. 30 s of silence ends a connection.
@@ -31,7 +32,7 @@ test -e /opt/fruitjet/bin/fruitjet || { echo fruitjet-is-missing >&2; exit 1; }
 test -d /opt/fruitjet/lib/python3*/site-packages/fruitjet/workflows/boards || { echo fruitjet-is-old >&2; exit 1; }
 """
 _SSH_FAILED = 255
-# By what ssh, sudo or the script above printed.
+# Patterns in what ssh, sudo or the script above printed, and the message for each.
 _CAUSES = (
     ("Could not resolve hostname", "The host name is unknown. Check its spelling, or give the board's IP address."),
     ("(hostname|username) contains invalid characters", "ssh does not accept this name. Give USER@HOST."),
@@ -82,7 +83,7 @@ class Board:
 
     @contextmanager
     def session(self, command: Sequence[str], user: Optional[str] = None) -> Iterator[Any]:
-        """Lends the ssh process, whose pipes lead to the command. Raises afterwards if the command failed."""
+        """Yields the ssh process, whose pipes lead to the command. Raises afterwards if the command failed."""
         ssh = ["ssh", "-T", *(f"-o{option}" for option in _OPTIONS), "--", self.name, self._script(command, user)]
         with tempfile.TemporaryFile() as errors:
             pipe = subprocess.PIPE

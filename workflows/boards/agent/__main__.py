@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -56,5 +57,5 @@ if __name__ == "__main__":
     logging.basicConfig(format="%(levelname)s: %(message)s")
     try:
         _run(sys.argv[1])
-    except (FruitjetError, OSError) as error:
+    except (FruitjetError, OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"Error: {error}")

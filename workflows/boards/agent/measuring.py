@@ -12,7 +12,7 @@ from fruitjet.workflows.boards.agent import service
 
 
 def bench(order: Dict[str, Any], progress: Progress) -> Dict[str, Any]:
-    _take_the_services_place(progress)
+    _stop_service_and_drop_root(progress)
     from fruitjet.evaluation.bench.results import Case
     from fruitjet.evaluation.datasets import load_dataset
     from fruitjet.runtime.sources import CaptureOptions
@@ -28,7 +28,7 @@ def bench(order: Dict[str, Any], progress: Progress) -> Dict[str, Any]:
 
 
 def frame_rates(order: Dict[str, Any], progress: Progress) -> Dict[str, Any]:
-    _take_the_services_place(progress)
+    _stop_service_and_drop_root(progress)
     from fruitjet.core.card import read_card
     from fruitjet.core.images import read_image
     from fruitjet.core.letterbox import Shape
@@ -51,7 +51,7 @@ def frame_rates(order: Dict[str, Any], progress: Progress) -> Dict[str, Any]:
         return {"rates": rates, "machine": str(identify()), "engine": str(detectors[0].engine.info)}
 
 
-def _take_the_services_place(progress: Progress) -> None:
+def _stop_service_and_drop_root(progress: Progress) -> None:
     service.stop(progress)
     user = pwd.getpwnam(service.USER)
     os.initgroups(user.pw_name, user.pw_gid)

@@ -16,7 +16,6 @@ UNIT = "fruitjet.service"
 PROGRAM = Path("/opt/fruitjet/bin/fruitjet")
 CONFIG = Path("/etc/fruitjet/serve.yaml")
 STATE = Path("/var/lib/fruitjet")
-DEPLOYED = Path("/var/lib/fruitjet-deploy")  # root's, so that the service cannot redirect what root writes
 ENVIRONMENT = {"HOME": str(STATE), "XDG_STATE_HOME": "/var/lib", "XDG_CACHE_HOME": "/var/cache/fruitjet"}
 
 _TRIAL = Path("/run/systemd/system/fruitjet.service.d/trial.conf")
@@ -28,12 +27,13 @@ _READY_S = 60
 _LOG_LINES = 8
 
 
-def ask(route: str) -> Dict[str, Any]:
-    """The service's JSON, whatever the status. It is empty if the service does not answer."""
+def ask(route: str, change: Optional[Dict[str, Any]] = None) -> Dict[str, Any]:
+    """The service's JSON, whatever the status, or an empty dict if it does not answer. `change` is sent by PATCH."""
+    method, body, seconds = ("PATCH", json.dumps(change), _READY_S) if change else ("GET", None, _ANSWER_S)
     with suppress(OSError, ValueError, http.client.HTTPException):
         host, port = (STATE / "address").read_text(encoding="utf-8").split()
-        with closing(http.client.HTTPConnection(_LOOPBACK.get(host, host), int(port), timeout=_ANSWER_S)) as link:
-            link.request("GET", route, headers=_authorization())
+        with closing(http.client.HTTPConnection(_LOOPBACK.get(host, host), int(port), timeout=seconds)) as link:
+            link.request(method, route, body, {"Content-Type": "application/json", **_authorization()})
             return json.loads(link.getresponse().read().decode())
     return {}
 
@@ -59,21 +59,28 @@ def stop(progress: Progress) -> None:
 
 
 @contextmanager
-def trial(program: Path, config: Path, progress: Progress) -> Iterator[None]:
-    """Restarts the service with another program or configuration, and enters once its model is loaded.
+def trial(program: Path, model: Optional[Path], progress: Progress) -> Iterator[None]:
+    """Restarts the service with another program or model, and enters once the model is loaded.
 
-    The change is kept in /run, so a power cut undoes it. If anything raises, guard.sh undoes it. Otherwise the service
-    runs on, and the block must have made the same change for good.
+    The change is a drop-in under /run, so a power cut undoes it. If anything raises, guard.sh undoes it. Otherwise the
+    service keeps running, and the caller must make the change permanent.
     """
     stop(progress)
     progress("Starting the service", 0, 0)
     _TRIAL.parent.mkdir(parents=True, exist_ok=True)
-    _TRIAL.write_text(f"[Service]\nExecStart=\nExecStart={program} serve --config {config}\n", encoding="utf-8")
+    _TRIAL.write_text(drop_in(program, model), encoding="utf-8")
     systemctl("daemon-reload")
     _start(progress)
     yield
     _TRIAL.unlink()
     systemctl("daemon-reload")
+
+
+def drop_in(program: Path, model: Optional[Path]) -> str:
+    """The trial uses the real configuration file, because the page's settings are saved under that file's path."""
+    # systemd reads JSON's quotes and backslash escapes, and would expand a single % or $.
+    quoted = json.dumps(str(model), ensure_ascii=False).replace("%", "%%").replace("$", "$$") if model else ""
+    return f"[Service]\nExecStart=\nExecStart={program} serve --config {CONFIG} {quoted}\n"
 
 
 def _start(progress: Progress) -> None:
@@ -83,7 +90,7 @@ def _start(progress: Progress) -> None:
         try:
             _follow_loading(starting.poll, progress)
         finally:
-            starting.kill()  # or its request could arrive after guard.sh has stopped the service
+            starting.kill()  # otherwise its request could arrive after guard.sh has stopped the service
     if starting.returncode:
         raise FruitjetError(f"The service did not start. Its log ends:\n{_log_since(began)}")
 
@@ -122,7 +129,7 @@ def wait_until_ready(seconds: float, progress: Progress) -> None:
 def try_version(program: Path, progress: Progress) -> None:
     """A new version must load the model, and must give results if the old one did."""
     was_ready = problem() is None
-    with trial(program, CONFIG, progress):
+    with trial(program, None, progress):
         if was_ready:
             wait_until_ready(_READY_S, progress)
     stats = ask("/api/stats")

@@ -3,10 +3,12 @@
 import fcntl
 import shutil
 import subprocess
+from pathlib import Path
 from typing import Any, Dict
 
 from fruitjet.workflows.boards.agent import service
 
+_LOCK = Path("/run/fruitjet-deploy.lock")
 _STOPPED = "The service is stopped. To start it, run on the board: sudo systemctl start fruitjet"
 _SILENT = "The service is starting, or is stuck. For its log, run on the board: journalctl -u fruitjet"
 _BUSY = "A deployment or measurement is in progress."
@@ -44,9 +46,9 @@ def _not_serving() -> Dict[str, Any]:
 
 
 def _is_busy() -> bool:
-    """job.sh holds this lock for as long as a job runs."""
+    """A job, or an installer that was started by hand, holds the lock for as long as it runs."""
     try:
-        with (service.DEPLOYED / "lock").open("rb") as lock:
+        with _LOCK.open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)
