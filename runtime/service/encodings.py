@@ -44,13 +44,13 @@ class Annotated:
 
 
 @dataclass(frozen=True)
-class Form:
-    """A plain picture and its result, with one box for each object, for a page to draw in its own fonts."""
+class PlainPicture:
+    """A multipart form of the picture and its result, with one box for each object, which the page draws itself."""
 
     side: int
 
     @classmethod
-    def fitting(cls, side: int) -> "Form":
+    def fitting(cls, side: int) -> "PlainPicture":
         """There are only a few sizes, so that viewers share them."""
         return cls(max(size for size in JPEG_QUALITIES if size <= side))
 
@@ -72,6 +72,6 @@ class Form:
         height, width = Letterbox.fit(pixels.shape, Shape(side, side)).scaled
         if 4 * side > max(pixels.shape):
             image = pixels.bgr((height, width))
-        else:  # Bilinear scaling alone would leave a grain that takes many bytes.
+        else:  # Bilinear scaling alone would alias, which costs many bytes in a JPEG.
             image = cv2.resize(pixels.bgr((2 * height, 2 * width)), (width, height), interpolation=cv2.INTER_AREA)
         return encode_image(image, ".jpg", cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITIES[self.side])

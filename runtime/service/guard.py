@@ -19,8 +19,8 @@ MAX_PICTURE_BYTES = 32 * 2**20
 MAX_OTHER_BYTES = 64 * 2**10
 
 _BODY_WITHIN_S = 30
-_OPEN_IT_UP = "To reach it from another device, start it with `--host 0.0.0.0`."
-_GET_THE_ADDRESS = (
+_HOW_TO_SHARE = "To reach it from another device, start it with `--host 0.0.0.0`."
+_HOW_TO_GET_THE_ADDRESS = (
     "Ask whoever set up the board for its whole address, or scan its QR code. "
     "To show both, run `fruitjet address` on the board."
 )
@@ -47,15 +47,15 @@ class Guard:
 
         headers = Headers(scope=scope)
         limit = MAX_PICTURE_BYTES if scope["path"] == "/api/detect" else MAX_OTHER_BYTES
-        objection = self._stranger(scope, headers) or _bad_request(scope, headers, limit)
-        await (objection or self._app)(scope, _limited(receive, limit), send_safely)
+        refused = self._check_access(scope, headers) or _check_request(scope, headers, limit)
+        await (refused or self._app)(scope, _limited(receive, limit), send_safely)
 
-    def _stranger(self, scope: Scope, headers: Headers) -> Optional[Response]:
+    def _check_access(self, scope: Scope, headers: Headers) -> Optional[Response]:
         if self._token is None:
             named = _HOST.fullmatch(headers.get("host", ""))
             if named and is_loopback(named.group("ipv6") or named.group("name")):
                 return None
-            return _turn_away(headers, 403, "This service answers only to localhost.", _OPEN_IT_UP)
+            return _explained_refusal(headers, 403, "This service answers only to localhost.", _HOW_TO_SHARE)
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         given = bearer.strip() if scheme.lower() == "bearer" else QueryParams(scope["query_string"]).get("token", "")
         if scope["path"] == "/health" or hmac.compare_digest(given.encode(), self._token.encode()):
@@ -63,17 +63,17 @@ class Guard:
         cause = (
             "The token in this address is wrong or out of date." if given else "The token is missing from this address."
         )
-        response = _turn_away(headers, 401, cause, _GET_THE_ADDRESS)
+        response = _explained_refusal(headers, 401, cause, _HOW_TO_GET_THE_ADDRESS)
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
 
 
-def _turn_away(headers: Headers, status: int, cause: str, remedy: str) -> Response:
+def _explained_refusal(headers: Headers, status: int, cause: str, remedy: str) -> Response:
     is_browser = "text/html" in headers.get("accept", "")
     return refusal_page(status, cause, remedy) if is_browser else refusal(status, f"{cause} {remedy}")
 
 
-def _bad_request(scope: Scope, headers: Headers, limit: int) -> Optional[Response]:
+def _check_request(scope: Scope, headers: Headers, limit: int) -> Optional[Response]:
     host, origin = headers.get("host", ""), headers.get("origin")
     if scope["method"] not in ("GET", "HEAD") and origin not in (None, f"http://{host}", f"https://{host}"):
         return refusal(403, "A page from another site may not change this service or send it pictures.")
@@ -103,4 +103,5 @@ def _limited(receive: Receive, limit: int) -> Receive:
 
 
 def _too_large(limit: int) -> str:
-    return f"The request body is over the limit of {limit // 2**10} KiB."
+    size = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 2**10} KiB"
+    return f"The request body is over the limit of {size}."

@@ -8,8 +8,8 @@ from fruitjet.core.errors import FruitjetError
 from fruitjet.runtime.service.state import ServiceState
 
 MAX_CONNECTIONS = 256
-_HEAD_START_S = 1.5
-_DEAF_CLIENT_MS = 30_000
+_MODEL_WAIT_S = 1.5
+_UNACKNOWLEDGED_MS = 30_000
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -17,7 +17,7 @@ def listen(host: str, port: int) -> socket.socket:
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # frees the slot of a phone that walked out of range
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _DEAF_CLIENT_MS)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNACKNOWLEDGED_MS)
     try:
         listener.bind((host, port))
         listener.listen(MAX_CONNECTIONS)
@@ -60,6 +60,6 @@ class Server(threading.Thread):
             server_header=False,
             limit_concurrency=MAX_CONNECTIONS,
         )
-        # A quick start gives its first client an answer; a slow build explains itself with 503s.
-        self.model_loaded.wait(_HEAD_START_S)
+        # If the model loads quickly, the first client gets a result. During a slow build, clients get a 503.
+        self.model_loaded.wait(_MODEL_WAIT_S)
         loop.run_until_complete(uvicorn.Server(config).serve([self._listener]))

@@ -17,7 +17,7 @@ from fruitjet.runtime.service.slots import Slots
 
 MAX_UPLOADS = 4
 MAX_PIXELS = 51_000_000  # a 50-megapixel phone photo
-_DECODING_BYTES = 205_000_000  # enough for such a JPEG or PNG, and keeps the service under 500 MB
+_DECODING_BYTES = 205_000_000  # enough for such a JPEG or PNG. With a YOLOv8n, the service stays under 500 MB
 _IN_MEMORY_BYTES = 2**20  # a larger body waits in a temporary file
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 

@@ -17,7 +17,7 @@ from fruitjet.runtime.service import encodings
 from fruitjet.runtime.service.slots import CpuBudget, Slots
 
 MAX_VIEWERS = 32
-_PATIENCE_S = 1.0
+_RESULT_WAIT_S = 1.0
 # Shares of a core. One page has two requests under way at most, and on a Nano needs more to look smooth.
 _ONE_PAGE_CPU, _MANY_PAGES_CPU = 0.2, 0.08
 
@@ -35,7 +35,7 @@ def fresh(channel: Channel) -> Published:
 class Viewers:
     def __init__(self, pipeline: Pipeline, style: Style) -> None:
         self._streams = Slots(MAX_VIEWERS, "viewers")
-        self._pictures = Slots(MAX_VIEWERS, "viewers")  # apart, so that streams left open cannot freeze the page
+        self._pictures = Slots(MAX_VIEWERS, "requests for a picture")  # so that streams cannot freeze the page
         self._budget = CpuBudget()
         self._annotated = encodings.Annotated(style)
         self._channels = pipeline.channels
@@ -58,10 +58,10 @@ class Viewers:
         asked = time.monotonic()
         with self._pictures:
             await asyncio.sleep(self._budget.delay(_ONE_PAGE_CPU if self._pictures.used <= 2 else _MANY_PAGES_CPU))
-            if not await self._has_news(channel, after):
+            if not await self._wait_for_newer(channel, after):
                 fresh(channel)
                 return Response(status_code=204)
-            sequence, captured, form = await self._encode(channel, encodings.Form.fitting(side))
+            sequence, captured, form = await self._encode(channel, encodings.PlainPicture.fitting(side))
         now = time.monotonic()
         # With these two times a client can tell the picture's age and the link's speed, whatever its clock says.
         headers = {"X-Sequence": str(sequence), "X-Age": f"{now - captured:.3f}", "X-Waited": f"{now - asked:.3f}"}
@@ -79,19 +79,20 @@ class Viewers:
         yield opening
         seen = 0
         while True:
-            if await self._has_news(channel, seen):
+            if await self._wait_for_newer(channel, seen):
                 seen, _, part = await self._encode(channel, encode)
                 yield part
             else:
                 yield idle
 
-    async def _has_news(self, channel: Channel, seen: int) -> bool:
+    async def _wait_for_newer(self, channel: Channel, seen: int) -> bool:
+        """Whether a fresh result other than number `seen` is there, or comes in time."""
         self._loop = asyncio.get_event_loop()
         arrival = self._loop.create_future()
         self._waiting[channel].add(arrival)  # before looking, or a result could slip in between
         try:
             if channel.frames == seen or channel.problem():
-                await asyncio.wait([arrival], timeout=_PATIENCE_S)
+                await asyncio.wait([arrival], timeout=_RESULT_WAIT_S)
             return channel.frames != seen and not channel.problem()
         finally:
             self._waiting[channel].discard(arrival)

@@ -6,6 +6,7 @@ const now = () => performance.now() / 1000;
 /** For a link or a video, which cannot send a header. */
 const withToken = (path) => (token ? `${path}?token=${encodeURIComponent(token)}` : path);
 
+/** The service answered, and gave a reason. Any other error is a failure of the connection. */
 class Refusal extends Error {}
 
 /** The deadline covers the body too: a connection that stalls must fail, or it would never be tried again. */
@@ -25,7 +26,7 @@ async function call(path, options = {}) {
 
 const explain = (error) => (error instanceof Refusal ? withoutCommands(error.message) : "No connection to the board.");
 
-/** Repeats a step for ever, but not while the page is hidden, which spares the board and the battery. */
+/** Repeats a step endlessly, but not while the page is hidden, which spares the board and the battery. */
 async function repeat(step, pause, onFailure = () => {}) {
   for (;;) {
     if (document.hidden)
@@ -40,7 +41,7 @@ async function repeat(step, pause, onFailure = () => {}) {
   }
 }
 
-/** Keeps a section up to date, but only while it can be seen. A slow step rests longer, to leave room for pictures. */
+/** Keeps a section up to date, but only while it can be seen. A slow step waits longer, to leave room for pictures. */
 function repeatOnScreen(id, step, pause) {
   repeat(async () => {
     if (!isOnScreen(id)) return;
@@ -73,7 +74,7 @@ async function attempt(what, action) {
   lastActionEnded = now();
 }
 
-/** A button rests for a moment after its action, so that a double tap acts once. */
+/** A button is disabled for a moment after its action, so that a double tap acts once. */
 function onPress(id, action) {
   byId(id).onclick = async () => {
     byId(id).disabled = true;
@@ -83,5 +84,5 @@ function onPress(id, action) {
 }
 
 byId("dismiss").onclick = () => (byId("notice").hidden = true);
-for (const link of all("[data-download]"))
+for (const link of findAll("[data-download]"))
   Object.assign(link, { href: withToken(link.dataset.download), download: "" });

@@ -52,7 +52,7 @@ function stateOf({ name, picture, stats, refusal }) {
   const age = picture ? now() - picture.captured : Infinity;
   const isFresh = age < LIVE_SECONDS + 1 / (stats.fps || Infinity);
   if (isFresh && !stats.problem)
-    return stats.picture_problem ? { label: "Check", kind: "wary" } : { label: "Live", kind: "live" };
+    return stats.picture_problem ? { label: "Check", kind: "caution" } : { label: "Live", kind: "live" };
   if (offline) return { label: "Offline", problem: `${offline} Trying again…` };
   if (!stats.model) return { label: "Starting", problem: withoutCommands(stats.problem ?? "") };
   if (stats.problem) return { label: "No picture", problem: `${name}: ${withoutCommands(stats.problem)}` };

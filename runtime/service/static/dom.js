@@ -1,8 +1,8 @@
 // Building the page. The scripts are joined into one module, in the order that page.py gives.
 
 const byId = (id) => document.getElementById(id);
-const all = (selector) => [...document.querySelectorAll(selector)];
-const number = (value) => value.toLocaleString();
+const findAll = (selector) => [...document.querySelectorAll(selector)];
+const countText = (value) => value.toLocaleString();
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 /** Children that are strings always become text, never markup. */
@@ -18,7 +18,7 @@ function setText(target, text) {
 }
 
 /** Rebuilds only the entries whose items have changed, and none that is being pressed or typed in. */
-function fill(id, items, build) {
+function showList(id, items, build) {
   const list = byId(id);
   items.forEach((item, index) => {
     const [key, entry] = [JSON.stringify(item), list.children[index]];
@@ -31,7 +31,7 @@ function fill(id, items, build) {
 }
 
 function showSection(id, isShown) {
-  for (const part of all(`#${id}, nav [href="#${id}"]`)) part.hidden = !isShown;
+  for (const part of findAll(`#${id}, nav [href="#${id}"]`)) part.hidden = !isShown;
 }
 
 function isOnScreen(id) {

@@ -1,5 +1,8 @@
 // Drawing a picture with its boxes, on the screen and in a snapshot.
 
+const CAPTION_HEIGHT = 84; // of a snapshot
+const pixelDensity = () => Math.min(devicePixelRatio, 2); // more would cost bytes, and look no sharper
+
 /** Boxes are drawn at the screen's resolution, so they stay sharp on a small picture. */
 function drawPicture(camera) {
   if (cameras.length > 1) paint(camera.thumbnail, camera.picture, 240, 1);
@@ -8,7 +11,7 @@ function drawPicture(camera) {
   const view = byId("view");
   if (camera.picture) view.style.setProperty("--aspect", width / height);
   const shownWidth = Math.min(view.clientWidth, (view.clientHeight * width) / height);
-  const density = Math.min(devicePixelRatio, 2);
+  const density = pixelDensity();
   paint(
     byId("picture"),
     camera.picture,
@@ -68,14 +71,14 @@ async function saveSnapshot(camera) {
   const taken = new Date(Date.now() - 1000 * (now() - camera.picture.captured));
   const { title, counts, total } = tallyOf(camera);
   const lines = [
-    [`${number(total)} in total`, ...counts.map(([name, count]) => `${isolated(name)} ${number(count)}`)],
+    [`${countText(total)} in total`, ...counts.map(([name, count]) => `${isolated(name)} ${countText(count)}`)],
     [isolated(camera.name), isolated(title), taken.toLocaleString()],
   ];
   const canvas = element("canvas");
-  paint(canvas, camera.picture, Math.max(960, camera.picture.bitmap.width), 1.6, byId("labels").value, 84);
+  paint(canvas, camera.picture, Math.max(960, camera.picture.bitmap.width), 1.6, byId("labels").value, CAPTION_HEIGHT);
   const pen = canvas.getContext("2d");
   pen.fillStyle = "#fff";
-  pen.fillRect(0, canvas.height - 84, canvas.width, 84);
+  pen.fillRect(0, canvas.height - CAPTION_HEIGHT, canvas.width, CAPTION_HEIGHT);
   lines.forEach((parts, line) => {
     Object.assign(pen, { fillStyle: "#000", font: `${line ? "500 20px" : "700 28px"} system-ui, sans-serif` });
     pen.fillText(parts.join("  ·  "), 16, canvas.height - 47 + 32 * line, canvas.width - 32);

@@ -21,7 +21,7 @@ function showOverview() {
   document.body.classList.toggle("offline", Boolean(offline));
   showStates();
   if (!chosen) return;
-  for (const label of all("#title, .camera-name")) setText(label, chosen.name);
+  for (const label of findAll("#title, .camera-name")) setText(label, chosen.name);
   byId("snapshot").setAttribute("aria-label", `Snapshot of ${chosen.name}`);
   byId("collect").setAttribute("aria-label", `Save the frame of ${chosen.name} for labelling`);
   const hasRows = cameras.some((camera) => camera.stats.source.counted);
@@ -36,21 +36,21 @@ function showOverview() {
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const isPhoneSideways = matchMedia("(orientation: landscape) and (max-height: 500px)");
 
-function showLook() {
+function applyAppearance() {
   const theme = byId("theme").value;
   document.documentElement.classList.toggle("dark", theme === "auto" ? prefersDark.matches : theme === "dark");
   document.body.classList.toggle("filled", isPhoneSideways.matches || Boolean(document.fullscreenElement));
   if (chosen) drawPicture(chosen);
 }
 
-for (const menu of all("#labels, #theme")) {
+for (const menu of findAll("#labels, #theme")) {
   menu.value = remembered(menu.id) ?? menu.value;
   menu.onchange = () => {
     remembered(menu.id, menu.value);
-    showLook();
+    applyAppearance();
   };
 }
-prefersDark.onchange = isPhoneSideways.onchange = onresize = document.onfullscreenchange = showLook;
+prefersDark.onchange = isPhoneSideways.onchange = onresize = document.onfullscreenchange = applyAppearance;
 byId("full-screen").hidden = !document.fullscreenEnabled;
 byId("full-screen").onclick = () =>
   document.fullscreenElement
@@ -65,7 +65,7 @@ async function saveForLabelling(camera) {
 onPress("snapshot", () => chosen && attempt(`save a snapshot of ${chosen.name}`, () => saveSnapshot(chosen)));
 onPress("collect", () => chosen && attempt(`save the frame of ${chosen.name}`, () => saveForLabelling(chosen)));
 
-showLook();
+applyAppearance();
 setInterval(showStates, 200);
 repeat(refreshOverview, 0.8, showOffline);
 repeat(followChosenCamera, 0);

@@ -1,8 +1,8 @@
 // Fetching pictures at a size that suits the link. The next is asked for only once one has come, so none queue up.
 
 const SIDES = [160, 240, 320, 480, 640, 960, 1280]; // each takes about twice the bytes of the one before
-const SMALL = SIDES.indexOf(320);
-let level = SMALL - 1;
+const SMALL = SIDES.indexOf(320); // the largest size that counts as small
+let sizeIndex = SMALL - 1; // in SIDES
 let pictureRequest = null;
 
 /** Gives the seconds that the picture spent on the link, and the part of them that its size caused. */
@@ -31,12 +31,12 @@ function setPicture(camera, picture) {
 }
 
 /** Small pictures only have to come in time. Larger ones must also keep the motion smooth. */
-function adapt({ total, transfer }) {
+function adaptSize({ total, transfer }) {
   const { clientWidth, clientHeight } = byId("view");
-  const isSharpEnough = 1.2 * SIDES[level] >= Math.max(clientWidth, clientHeight) * Math.min(devicePixelRatio, 2);
-  if (total > 0.75 || (level > SMALL && transfer > 0.25)) level = Math.max(0, level - 1);
-  else if (total < 0.45 && (level < SMALL || transfer < 0.06) && !isSharpEnough)
-    level = Math.min(level + 1, SIDES.length - 1);
+  const isSharpEnough = 1.2 * SIDES[sizeIndex] >= Math.max(clientWidth, clientHeight) * pixelDensity();
+  if (total > 0.75 || (sizeIndex > SMALL && transfer > 0.25)) sizeIndex = Math.max(0, sizeIndex - 1);
+  else if (total < 0.45 && (sizeIndex < SMALL || transfer < 0.06) && !isSharpEnough)
+    sizeIndex = Math.min(sizeIndex + 1, SIDES.length - 1);
 }
 
 async function followChosenCamera() {
@@ -44,14 +44,14 @@ async function followChosenCamera() {
   if (!camera) return sleep(0.05);
   const request = (pictureRequest = new AbortController());
   try {
-    const options = { request, seconds: level > 1 ? 2 : 5 };
-    const times = await fetchPicture(camera, SIDES[level], camera.picture?.sequence ?? 0, options);
-    if (times) adapt(times);
+    const options = { request, seconds: sizeIndex > 1 ? 2 : 5 };
+    const times = await fetchPicture(camera, SIDES[sizeIndex], camera.picture?.sequence ?? 0, options);
+    if (times) adaptSize(times);
   } catch (error) {
     if (camera !== chosen) return;
     camera.refusal = error instanceof Refusal ? explain(error) : "";
     if (!request.signal.aborted) throw error;
-    level = level > 1 ? 1 : 0;
+    sizeIndex = sizeIndex > 1 ? 1 : 0; // it timed out, so the link is much weaker than it was
   }
 }
 
@@ -59,7 +59,7 @@ async function followChosenCamera() {
 async function refreshOtherCameras() {
   for (const camera of cameras) {
     if (camera === chosen || camera.stats.problem || document.hidden) continue;
-    const isWeak = level < SMALL;
+    const isWeak = sizeIndex < SMALL;
     const times = await fetchPicture(camera, isWeak ? SIDES[0] : SIDES[1], 0).catch(() => null);
     if (isWeak && times) await sleep(4 * times.total);
   }

@@ -21,15 +21,15 @@ function tallyOf({ stats, picture }) {
 function showCounts() {
   const { title, counts, total } = tallyOf(chosen);
   setText(byId("row"), title);
-  setText(byId("total"), number(total));
-  fill(
+  setText(byId("total"), countText(total));
+  showList(
     "counts",
     counts.map(([name, count]) => [name, count, colourOf(name)]),
-    ([name, count]) => element("li", {}, ...classLabel(name), element("b", {}, number(count))),
+    ([name, count]) => element("li", {}, ...classLabel(name), element("b", {}, countText(count))),
   );
 }
 
-const figure = (value, unit, digits = 0) =>
+const withUnit = (value, unit, digits = 0) =>
   value === null || value === undefined ? null : `${value.toFixed(digits)}${unit}`;
 
 function extendHistories() {
@@ -44,7 +44,7 @@ function showChart(name, unit, digits, ceiling) {
   const top = ceiling ?? Math.max(1, ...values);
   const bars = values.map((value, index) => `M${index + CHART_POINTS - values.length} 100v${(-100 * value) / top}`);
   byId(`${name}-chart`).firstChild.setAttribute("d", bars.join(""));
-  setText(byId(name), figure(values[values.length - 1], unit, digits) ?? "–");
+  setText(byId(name), withUnit(values[values.length - 1], unit, digits) ?? "–");
 }
 
 function showSpeed() {
@@ -60,21 +60,21 @@ function readingsOf({ gpu, cpu, power, memory, disk, gps, stages_ms: stages, ...
     Engine: stats.model && `${stats.backend} ${stats.precision}`.toUpperCase().replace("TENSORRT", "TensorRT"),
     "Input size": stats.shape?.join("×"),
     GPS: gps && (gps.fix ? "Has a fix" : "No fix"),
-    "GPU temperature": figure(gpu.temperature_c, " °C"),
-    "CPU temperature": figure(cpu.temperature_c, " °C"),
-    "GPU clock": figure(gpu.clock_mhz, " MHz"),
-    "CPU load": figure(cpu.load_percent, "%"),
-    Power: figure(power.watts, " W", 1),
+    "GPU temperature": withUnit(gpu.temperature_c, " °C"),
+    "CPU temperature": withUnit(cpu.temperature_c, " °C"),
+    "GPU clock": withUnit(gpu.clock_mhz, " MHz"),
+    "CPU load": withUnit(cpu.load_percent, "%"),
+    Power: withUnit(power.watts, " W", 1),
     "Power mode": power.mode,
-    "Memory in use": figure(memory.used_mb && memory.used_mb / 1024, " GB", 1),
-    "Disk free": figure(disk.free_mb && disk.free_mb / 1024, " GB", 1),
+    "Memory in use": withUnit(memory.used_mb && memory.used_mb / 1024, " GB", 1),
+    "Disk free": withUnit(disk.free_mb && disk.free_mb / 1024, " GB", 1),
     Camera: chosen.name,
-    Letterbox: figure(stages.preprocess, " ms", 1),
-    Inference: figure(stages.inference, " ms", 1),
-    NMS: figure(stages.postprocess, " ms", 1),
-    Tracking: figure(stages.tracking, " ms", 1),
-    "Capture to result": figure(stats.frame_age_ms, " ms"),
-    "Frames dropped": number(stats.dropped),
+    Letterbox: withUnit(stages.preprocess, " ms", 1),
+    Inference: withUnit(stages.inference, " ms", 1),
+    NMS: withUnit(stages.postprocess, " ms", 1),
+    Tracking: withUnit(stages.tracking, " ms", 1),
+    "Capture to result": withUnit(stats.frame_age_ms, " ms"),
+    "Frames dropped": countText(stats.dropped),
   };
 }
 
@@ -82,9 +82,10 @@ function readingsOf({ gpu, cpu, power, memory, disk, gps, stages_ms: stages, ...
 function showBoard() {
   const { stats } = chosen;
   const readings = Object.entries(offline ? { Connection: "None" } : readingsOf(stats)).filter(([, text]) => text);
-  fill("readings", readings, ([name, text]) => element("div", {}, element("dt", {}, name), element("dd", {}, text)));
+  const readingItem = ([name, text]) => element("div", {}, element("dt", {}, name), element("dd", {}, text));
+  showList("readings", readings, readingItem);
   for (const id of ["advice", "warnings"])
-    fill(id, offline ? [] : stats[id], (text) => element("li", {}, withoutCommands(text)));
+    showList(id, offline ? [] : stats[id], (text) => element("li", {}, withoutCommands(text)));
   byId("has-advice").hidden = !byId("advice").children.length;
   byId("loading").hidden = Boolean(offline) || !stats.loading;
   byId("recording").hidden = Boolean(offline || stats.recording_problem) || !stats.recording;

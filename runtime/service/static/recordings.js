@@ -5,7 +5,7 @@ let recordingsShown = 30;
 async function refreshRecordings() {
   const recordings = await call(`api/recordings?limit=${recordingsShown + 1}`);
   byId("older").hidden = recordings.length <= recordingsShown;
-  fill("recording-list", recordings.slice(0, recordingsShown), recordingItem);
+  showList("recording-list", recordings.slice(0, recordingsShown), recordingItem);
 }
 
 function recordingItem({ source, started, video, detections, video_bytes }) {
@@ -13,7 +13,7 @@ function recordingItem({ source, started, video, detections, video_bytes }) {
   const address = (name) => withToken(`api/recordings/${name}`);
   const link = (name, text) => element("a", { className: "button", href: address(name), download: name }, text);
   const onclick = () => play(address(video), `${title}, ${clockOf(started)}`);
-  const size = video ? `, ${figure(video_bytes / 1e6, "\u00a0MB", 1)}` : "";
+  const size = video ? `, ${withUnit(video_bytes / 1e6, "\u00a0MB", 1)}` : "";
   const caption = element("p", {}, clockOf(started), element("small", {}, title + size));
   const videoButtons = video ? [element("button", { className: "primary", onclick }, "Play"), link(video, "MP4")] : [];
   return element("li", {}, caption, ...videoButtons, ...(detections ? [link(detections, "JSON")] : []));

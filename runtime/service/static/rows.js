@@ -11,7 +11,7 @@ async function refreshRows() {
   for (const row of rows) row.days = [row.ended ?? rows[0].started, row.started].map(dayOf);
   const [menu, days] = [byId("day"), [...new Set(rows.flatMap((row) => row.days))]];
   const earlierDay = menu.selectedIndex > 0 && menu.value;
-  fill("day", days, (day) => new Option(day, day));
+  showList("day", days, (day) => new Option(day, day));
   menu.value = days.includes(earlierDay) ? earlierDay : days[0];
   menu.hidden = days.length < 2;
   showRows();
@@ -31,11 +31,11 @@ function showRows() {
   const classes = [...new Set(shown.flatMap((row) => seenIn(row).map(([name]) => name)))];
   setText(
     byId("day-total"),
-    shown.length ? `${number(sum(shown.map((row) => row.total)))} counted on ${byId("day").value}` : "",
+    shown.length ? `${countText(sum(shown.map((row) => row.total)))} counted on ${byId("day").value}` : "",
   );
   byId("legend").replaceChildren(...classes.map((name) => element("li", {}, ...classLabel(name))));
   // The model is part of each item because it decides the colours.
-  fill(
+  showList(
     "row-list",
     shown.map((row) => ({ row, longest, model: settings?.model })),
     rowItem,
@@ -63,11 +63,11 @@ function rowItem({ row, longest }) {
     return bar;
   });
   const time = `${clockOf(row.started)} to ${row.ended ? clockOf(row.ended) : "now"}`;
-  const counts = seenIn(row).map(([label, count]) => `${isolated(label)}\u00a0${number(count)}`);
+  const counts = seenIn(row).map(([label, count]) => `${isolated(label)}\u00a0${countText(count)}`);
   const details = [[isolated(shortName(row.source)), time], counts].map((parts) =>
     element("small", {}, parts.join(" · ")),
   );
-  const total = element("b", {}, number(row.total));
+  const total = element("b", {}, countText(row.total));
   return element(
     "li",
     {},

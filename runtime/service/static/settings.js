@@ -27,7 +27,7 @@ function showSettings() {
   if (!settings) return;
   if (document.activeElement !== byId("conf")) byId("conf").value = wanted.conf ?? settings.conf;
   const loading = wanted.model ?? settings.loading;
-  fill("model", settings.models, (name) => new Option(name, name));
+  showList("model", settings.models, (name) => new Option(name, name));
   if (byId("model").value !== (loading ?? settings.model)) byId("model").value = loading ?? settings.model;
   byId("model").disabled = Boolean(loading);
   byId("model").parentElement.hidden = settings.models.length < 2;
@@ -39,7 +39,7 @@ function showClasses() {
   const names = [...new Set(settings.names)];
   byId("class-tools").hidden = names.length <= FEW_CLASSES;
   if (byId("class-tools").hidden) byId("class-search").value = "";
-  fill(
+  showList(
     "classes",
     names.map((name) => [name, colourOf(name)]),
     ([name]) => {
@@ -47,7 +47,7 @@ function showClasses() {
       return element("button", { onclick }, ...classLabel(name));
     },
   );
-  all("#classes button").forEach((button, index) => {
+  findAll("#classes button").forEach((button, index) => {
     button.setAttribute("aria-pressed", isClassOn(names[index]));
     button.hidden = !matchesSearch(names[index]);
   });
