@@ -17,11 +17,10 @@ from onnx import helper
 from fruitjet.core.card import INPUT, read_card
 from fruitjet.core.images import list_images, read_image
 from fruitjet.core.letterbox import Shape, to_tensor
+from fruitjet.engines.check import TOLERANCES, Errors, Outputs, measure, pattern, reference_outputs
 from fruitjet.engines.graph import decoding_nodes, fix_shape
 from fruitjet.engines.int8.model import constants_of
 from fruitjet.engines.onnx_runtime import open_session
-from fruitjet.engines.tensorrt.check import TOLERANCES, Errors, Outputs, measure, pattern
-from fruitjet.engines.tensorrt.reference import reference_outputs
 
 SHAPE = Shape(384, 640)
 PHOTOS = 5
@@ -76,7 +75,7 @@ def main(models: Sequence[Path], photos: Path) -> None:
     pictures = [pattern(SHAPE), *map(read_image, list_images(photos)[:PHOTOS])]
     for path in models:
         model, precision = onnx.load(path), "int8" if read_card(path).precision == "int8" else "fp16"
-        fixed, expected = fix_shape(model, SHAPE), reference_outputs(model, pictures, SHAPE)
+        fixed, expected = fix_shape(model, SHAPE), reference_outputs(model.SerializeToString(), pictures, SHAPE)
         errors = [measure(simulate(fixed, picture), right) for picture, right in zip(pictures, expected, strict=True)]
         print(f"{path.name}, {precision.upper()}, the largest errors on {len(pictures)} pictures:")
         for name, error, tolerance in zip(Errors._fields, np.max(errors, axis=0), TOLERANCES[precision], strict=True):

@@ -86,6 +86,6 @@ def _summary(result: "Compressed", wanted: float) -> str:
     return (
         f"{result.speedup:.2f} times as fast{shortfall}, at size {result.after.card.size}. "
         "On a CPU, FPS is for one core.\n"
-        f"mAP50 changed by {change:+.1f} points on {len(accuracy.dataset.samples)} validation photos.\n"
+        f"mAP50 changed by {change:+.1f} points on the validation photos.\n"
         f"Machine: {result.timing.machine}\nBack end: {result.timing.engine}"
     )

@@ -6,13 +6,13 @@ from typing import Any, List, Sequence, Tuple
 
 import numpy as np
 
-from fruitjet.core.card import INPUT, OUTPUTS
+from fruitjet.core.card import OUTPUTS
 from fruitjet.core.errors import EngineError
 from fruitjet.core.letterbox import Shape, to_tensor
 from fruitjet.engines.base import EngineInfo, EngineRequest
+from fruitjet.engines.check import MismatchError, check, pictures_to_check, reference_outputs
 from fruitjet.engines.lanes import LaneEngine, Session, usable_cores
-from fruitjet.engines.onnx_runtime import int8_file_as, open_session
-from fruitjet.engines.tensorrt.check import MismatchError, check, pictures_to_check
+from fruitjet.engines.onnx_runtime import int8_file_as
 
 
 def _import_openvino() -> Any:
@@ -89,8 +89,7 @@ class OpenVinoEngine(LaneEngine):
 
     def _check(self, request: EngineRequest) -> None:
         shape = self.info.shape or request.shape_for(Shape(9, 16))
-        tensors = [to_tensor(picture, shape) for picture in pictures_to_check(shape, request.sample)]
-        session, reference = self._session(self._lane_threads), open_session(self._graph, usable_cores())
-        actual = ((boxes[0], scores[0]) for boxes, scores in map(session, tensors))
-        expected = ((boxes[0], scores[0]) for boxes, scores in (reference.run(OUTPUTS, {INPUT: x}) for x in tensors))
-        check(actual, expected, self.info.precision)
+        pictures, session = pictures_to_check(shape, request.sample), self._session(self._lane_threads)
+        batches = (session(to_tensor(picture, shape)) for picture in pictures)
+        actual = ((boxes[0], scores[0]) for boxes, scores in batches)
+        check(actual, reference_outputs(self._graph, pictures, shape), self.info.precision)

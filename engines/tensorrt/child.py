@@ -10,13 +10,12 @@ import onnx
 from fruitjet.core.card import ModelCard
 from fruitjet.core.errors import EngineError
 from fruitjet.core.files import digest
+from fruitjet.engines.check import MismatchError, Outputs, check, pictures_to_check, reference_outputs
 from fruitjet.engines.graph import fix_shape
 from fruitjet.engines.int8.model import without_quantization
 from fruitjet.engines.tensorrt.builder import UnbuildableError, build_plan
 from fruitjet.engines.tensorrt.cache import Entry
-from fruitjet.engines.tensorrt.check import MismatchError, Outputs, check, pictures_to_check
 from fruitjet.engines.tensorrt.device import cuda_context, find_gpu
-from fruitjet.engines.tensorrt.reference import reference_outputs
 from fruitjet.engines.tensorrt.runner import Runner
 
 
@@ -29,7 +28,7 @@ def fill(entry: Entry, path: Path, card: ModelCard, sample: Optional[np.ndarray]
     if card.precision == "int8" and precision != "int8":
         model = without_quantization(model)
     pictures = pictures_to_check(shape, sample)
-    expected = reference_outputs(model, pictures, shape)
+    expected = reference_outputs(model.SerializeToString(), pictures, shape)
     gpu = find_gpu()
     try:
         with cuda_context():

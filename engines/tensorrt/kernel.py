@@ -16,7 +16,7 @@ from fruitjet.core.files import cache_dir, digest, replacing
 from fruitjet.core.letterbox import PADDING, Letterbox, to_tensor
 from fruitjet.core.nms import candidates
 from fruitjet.core.pixels import Colorimetry, Pixels, Shape, yuv_to_bgr
-from fruitjet.engines.tensorrt.check import pattern
+from fruitjet.engines.check import pattern
 from fruitjet.engines.tensorrt.installation import CUDA_PROGRAMS, find_nvcc
 
 SOURCE = Path(__file__).with_name("kernels.cu")

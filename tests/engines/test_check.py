@@ -1,12 +1,10 @@
 """The check must bite on a picture with nothing in it, where comparing detections would compare nothing."""
 
 import numpy as np
-import onnx
 import pytest
 
 from fruitjet.core.letterbox import Shape
-from fruitjet.engines.tensorrt.check import TOLERANCES, MismatchError, check, pattern, pictures_to_check
-from fruitjet.engines.tensorrt.reference import reference_outputs
+from fruitjet.engines.check import TOLERANCES, MismatchError, check, pattern, pictures_to_check, reference_outputs
 
 SHAPE = Shape(384, 640)
 
@@ -36,7 +34,7 @@ DAMAGE = {
 
 @pytest.fixture(scope="module", params=["strawberry_model", "coco_model"])
 def empty_scene(request):
-    (outputs,) = reference_outputs(onnx.load(str(request.getfixturevalue(request.param))), [pattern(SHAPE)], SHAPE)
+    (outputs,) = reference_outputs(str(request.getfixturevalue(request.param)), [pattern(SHAPE)], SHAPE)
     assert outputs[1].max() < 0.1
     return outputs
 

@@ -7,10 +7,9 @@ from onnx import TensorProto
 
 from fruitjet.core.images import list_images, read_image
 from fruitjet.core.letterbox import Shape
+from fruitjet.engines.check import measure, reference_outputs
 from fruitjet.engines.graph import decoding_nodes, fix_shape
-from fruitjet.engines.tensorrt.check import measure
 from fruitjet.engines.tensorrt.fp16 import with_fp16
-from fruitjet.engines.tensorrt.reference import reference_outputs
 
 SHAPE = Shape(384, 640)  # FP16 would round the right-hand boxes to half a pixel
 
@@ -29,7 +28,7 @@ def test_layers_run_in_fp16_and_decoding_in_fp32_with_the_models_values(request,
     }
 
     photo = read_image(list_images(shared / "data" / "strawberries" / "images" / "val")[0])
-    (actual,), (expected,) = (reference_outputs(each, [photo], SHAPE) for each in (mixed, model))
+    (actual,), (expected,) = (reference_outputs(each.SerializeToString(), [photo], SHAPE) for each in (mixed, model))
     errors = measure(actual, expected)
     assert 0 < errors.mean_box < 0.2
     assert errors.worst_score < 0.02

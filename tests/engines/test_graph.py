@@ -4,10 +4,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 from fruitjet.core.letterbox import Shape
+from fruitjet.engines.check import pattern, reference_outputs
 from fruitjet.engines.graph import decoding_nodes, fix_shape
 from fruitjet.engines.int8.model import constants_of
-from fruitjet.engines.tensorrt.check import pattern
-from fruitjet.engines.tensorrt.reference import reference_outputs
 from tests.support.blobs import blob_graph
 from tests.support.quantized import quantized_blob_graph
 
@@ -22,7 +21,9 @@ def assert_static_and_equal(model):
     assert not {"Shape", "Range", "ConstantOfShape"} & {node.op_type for node in fixed.graph.node}
     assert {node.domain for node in fixed.graph.node} == {""}
     assert (fixed.ir_version, list(fixed.opset_import)) == (model.ir_version, list(model.opset_import))
-    ours, theirs = (reference_outputs(graph, [pattern(SHAPE)], SHAPE)[0] for graph in (fixed, model))
+    ours, theirs = (
+        reference_outputs(graph.SerializeToString(), [pattern(SHAPE)], SHAPE)[0] for graph in (fixed, model)
+    )
     for actual, expected in zip(ours, theirs):
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
     return fixed

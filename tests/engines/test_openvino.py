@@ -12,7 +12,7 @@ import pytest
 from fruitjet.core.detections import box_iou
 from fruitjet.core.errors import EngineError
 from fruitjet.core.images import read_image
-from fruitjet.engines.tensorrt import check
+from fruitjet.engines import check
 from fruitjet.runtime import Detector
 from tests.support.blobs import picture
 from tests.support.quantized import write_quantized_blob_model

@@ -11,11 +11,10 @@ from fruitjet.core.card import INPUT
 from fruitjet.core.errors import EngineError
 from fruitjet.core.letterbox import Shape, to_tensor
 from fruitjet.core.processes import run_in_child
+from fruitjet.engines.check import check, pattern, reference_outputs
 from fruitjet.engines.graph import fix_shape
 from fruitjet.engines.onnx_runtime import open_session
-from fruitjet.engines.tensorrt.check import check, pattern
 from fruitjet.engines.tensorrt.fp16 import with_fp16
-from fruitjet.engines.tensorrt.reference import reference_outputs
 from fruitjet.export.int8.calibration import calibrate
 from fruitjet.export.int8.tensorrt_form import tensorrt_form
 from fruitjet.export.tracing_torch import to_onnx
@@ -53,7 +52,10 @@ def assert_builds(model, build_with_rtx, is_trained=False):
 
 
 def assert_fp16_keeps_values(graph, precision):
-    check(*(reference_outputs(each, [pattern(SHAPE)], SHAPE) for each in (with_fp16(graph), graph)), precision)
+    check(
+        *(reference_outputs(each.SerializeToString(), [pattern(SHAPE)], SHAPE) for each in (with_fp16(graph), graph)),
+        precision,
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -17,7 +17,7 @@ from fruitjet.core.processes import CrashError
 from fruitjet.core.progress import Progress
 from fruitjet.engines.backends import open_engine
 from fruitjet.engines.base import Engine, EngineRequest
-from fruitjet.engines.tensorrt.check import Outputs, check, pattern
+from fruitjet.engines.check import Outputs, check, pattern
 from fruitjet.engines.tensorrt.installation import find_nvcc, has_tensorrt, require_tensorrt
 from fruitjet.runtime.telemetry.machine import Machine
 from fruitjet.workflows.doctor.findings import FAIL, OK, REINSTALL_FRUITJET, SKIP, WARN, Finding, Job, try_apart

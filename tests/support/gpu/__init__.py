@@ -35,7 +35,7 @@ _MACHINES = {
     "11": dict(_ORIN, version="11.4.0"),
 }
 _LIBRARIES = ("tensorrt", "pycuda", "simulated")
-_NEED_NO_LIBRARY = ("cache", "check", "fp16", "installation", "reference", "rewrites")
+_NEED_NO_LIBRARY = ("cache", "fp16", "installation", "rewrites")
 _THEIR_USERS = [module.name for module in pkgutil.iter_modules(package.__path__) if module.name not in _NEED_NO_LIBRARY]
 
 

@@ -3,13 +3,14 @@
 Every row counts, however low its score, so the check bites even on a picture that holds nothing the model knows.
 """
 
-from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
+from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple, Union
 
 import cv2
 import numpy as np
 
+from fruitjet.core.card import INPUT, OUTPUTS
 from fruitjet.core.errors import EngineError
-from fruitjet.core.letterbox import Shape
+from fruitjet.core.letterbox import Shape, to_tensor
 
 Outputs = Tuple[np.ndarray, np.ndarray]  # boxes [N, 4] and scores [N, C]
 
@@ -53,6 +54,15 @@ def pictures_to_check(shape: Shape, sample: Optional[np.ndarray]) -> List[np.nda
     if sample is None or cv2.meanStdDev(sample)[1].max() < _BLANK_SPREAD:
         return [pattern(shape)]
     return [pattern(shape), sample]
+
+
+def reference_outputs(model: Union[str, bytes], pictures: Sequence[np.ndarray], shape: Shape) -> List[Outputs]:
+    """What an engine ought to give. `model` is a path as text, or a serialized graph."""
+    from fruitjet.engines.onnx_runtime import open_session  # here, so that serving on TensorRT does not load it
+
+    session = open_session(model)
+    batches = [session.run(OUTPUTS, {INPUT: to_tensor(picture, shape)}) for picture in pictures]
+    return [(boxes[0], scores[0]) for boxes, scores in batches]
 
 
 def measure(actual: Outputs, expected: Outputs) -> Errors:
