@@ -83,6 +83,8 @@ class CameraMotion:
             step = STILL  # on plain ground, the peak belongs to whatever drives past
         elif is_found:
             step = _follow_patches(reference, picture, guess)
+            if self._stands and not guess and abs(step.shift) > STANDING and _is_mostly_unchanged(reference, picture):
+                step = STILL  # and so do the patches, even while the peak is still the ground's
             self._stands = abs(step.shift) < STANDING
             if step is STILL:
                 return step
