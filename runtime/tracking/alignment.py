@@ -1,7 +1,7 @@
 """Matches boxes with tracks, even where the picture does not show how the objects moved.
 
 The picture may follow nearer or further leaves than the fruit's, a passer-by, or the floor under a conveyor, so the
-boxes have the last word. What they add is put down to the camera while it moves, and to the objects while it stands.
+boxes correct it. The correction is applied to the camera while it moves, and to the objects while it stands.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import NamedTuple, Optional, Tuple
 import numpy as np
 
 from fruitjet.runtime.tracking.matching import Boxes, Expected, Matches, match
-from fruitjet.runtime.tracking.motion import STANDING, STILL, Motion, median, outside
+from fruitjet.runtime.tracking.motion import STANDING, STILL, Motion, median, well_inside
 from fruitjet.runtime.tracking.offsets import refine, search
 from fruitjet.runtime.tracking.tracks import Moment, convey, expect, move, push
 
@@ -65,13 +65,8 @@ class Aligner:
         if stands:
             gate[tracks["evidence"] == 0] = _NEWCOMER_GATE
         expected = expect(tracks, gate, now)
-        share, awaited = _POOR, in_sight
-        if stands:
-            share, awaited = (
-                _POOR_STANDING,
-                in_sight & (outside(expected.centre, found.corner) < -expected.size.real / 4),
-            )
-        enough = share * min(int(np.count_nonzero(awaited)), len(found.centre))
+        awaited = in_sight & well_inside(expected.centre, expected.size, found.corner) if stands else in_sight
+        enough = (_POOR_STANDING if stands else _POOR) * min(int(np.count_nonzero(awaited)), len(found.centre))
         offset, matches = self._best_offset(tracks, expected, found, motion.shift + self.flow * now.step_s, enough)
         if offset and stands and seen:
             _accelerate(tracks, np.union1d(matches.tracks, tracks["velocity"].nonzero()[0]), offset, now)
@@ -101,7 +96,7 @@ class Aligner:
     def _best_offset(
         self, tracks: np.ndarray, expected: Expected, found: Boxes, step: complex, enough: float
     ) -> Tuple[complex, Matches]:
-        """How far all the objects are from where `step` took them."""
+        """How far all the objects are from where `step` took them. A fit of `enough` ends the search early."""
         best, matches = 0j, match(expected, found)
         if enough and self._is_steady and abs(self.step - step) > _ABRUPT:
             steady = match(expected, found, self.step - step)
@@ -155,7 +150,7 @@ def _match_newcomers(
     rows, boxes = waiting.nonzero()[0], free.nonzero()[0]
     if not len(rows):
         return matches
-    step = complex(tracks["roamed"][rows[0]])
+    step = complex(tracks["own_move"][rows[0]])
     offset, more = search(expected.rows(rows), found.rows(boxes), np.arange(len(rows)), step, _MAX_STEP)
     _accelerate(tracks, rows[more.tracks], offset, now)
     return Matches(

@@ -16,10 +16,10 @@ GREY = 128  # a thumbnail's value where the picture has no detail
 
 _GAIN = 16  # a thumbnail's change for each level of luma
 _NOISE = 20  # what sensor noise and compression change in a thumbnail of plain ground
-_FINEST, _LINES = 0.23, 0.01  # cycles for each pixel
+_FINEST, _LINES = 0.23, 0.01  # the highest and lowest frequencies that are correlated, in cycles per pixel
 _FAINT_PEAK, _CLEAR_PEAK = 5.0, 6.4  # of a correlation, in its standard deviations; unrelated pictures give about 4
 _UNCHANGED = 0.6  # the share of the picture that shows a camera to be still, whatever moves in the rest
-_MIN_MOTION = 0.002
+_MIN_MOTION = 0.002  # a smaller motion is held back until it has added up
 _SCATTER = 6  # a small motion is noise unless it is this many times the median error of its patches
 
 _PATCH = (8, 8)  # pixels
@@ -84,7 +84,7 @@ class CameraMotion:
         elif is_found:
             step = _follow_patches(reference, picture, guess)
             if self._stands and not guess and abs(step.shift) > STANDING and _is_mostly_unchanged(reference, picture):
-                step = STILL  # and so do the patches, even while the peak is still the ground's
+                step = STILL  # the peak was the plain ground's, but the only patches with detail were on a vehicle
             self._stands = abs(step.shift) < STANDING
             if step is STILL:
                 return step

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 STANDING = 0.006  # a camera whose picture moves less than this in a frame is taken to stand, though it may tremble
+MAX_ZOOM = 30  # a view that has grown or shrunk more than this cannot be found again by adding up motions
 
 
 class Motion(NamedTuple):
@@ -40,6 +41,11 @@ def far_corner(height: int, width: int) -> complex:
 def outside(points: np.ndarray, corner: complex) -> np.ndarray:
     """How far each point lies beyond the frame's edge. It is negative inside the frame."""
     return np.maximum(np.abs(points.real) - corner.real, np.abs(points.imag) - corner.imag)
+
+
+def well_inside(centres: np.ndarray, sizes: np.ndarray, corner: complex) -> np.ndarray:
+    """Whether enough of each box lies in the frame that a detector should find it."""
+    return outside(centres, corner) < -sizes.real / 4
 
 
 def median(points: np.ndarray) -> complex:

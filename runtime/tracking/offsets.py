@@ -6,13 +6,12 @@ import cv2
 import numpy as np
 
 from fruitjet.runtime.tracking.matching import NO_MATCHES, Boxes, Expected, Matches, match
-from fruitjet.runtime.tracking.motion import STILL, Motion, outside
+from fruitjet.runtime.tracking.motion import STILL, Motion, well_inside
 
-VOTERS = 40  # the tracks, and the boxes, that take part in a search
-
+_VOTERS = 40  # the tracks, and the boxes, that take part in a search
 _CELL = 1 / 128  # the side of a cell in which they vote
 _CANDIDATES = 4
-_SURPRISE = 0.5  # the cost, in matches, of a box that should have been seen before
+_MISS_COST = 0.5  # the cost, in matches, of a box that should have been seen before
 _SHIFT_ERROR, _TURN_ERROR = 0.5, 0.15  # of the picture's estimate, as standard deviations for each unit of it
 
 
@@ -22,20 +21,20 @@ def search(
     """The offset that explains the boxes best, and its matches. The tracks have already taken `step` in this frame.
 
     Evenly spaced objects fit several offsets. With the right one, the boxes that are left over have just come into
-    view. Where that does not decide, the shortest way is taken.
+    view. Where that does not decide, the shortest shift is taken.
     """
     best, best_score = (0j, NO_MATCHES), -np.inf
-    for way in _common_ways(expected.centre[voters[:VOTERS]] - step, found.centre[:VOTERS], reach):
-        matches = match(expected, found, way - step)
-        was_inside = outside(found.centre - way, found.corner) < -found.size.real / 4
+    for shift in _common_shifts(expected.centre[voters[:_VOTERS]] - step, found.centre[:_VOTERS], reach):
+        matches = match(expected, found, shift - step)
+        was_inside = well_inside(found.centre - shift, found.size, found.corner)
         was_inside[matches.boxes] = False
-        score = matches.fit - _SURPRISE * np.count_nonzero(was_inside) - abs(way) * len(matches.boxes)
+        score = matches.fit - _MISS_COST * np.count_nonzero(was_inside) - abs(shift) * len(matches.boxes)
         if score > best_score:
-            best, best_score = (way - step, matches), score
+            best, best_score = (shift - step, matches), score
     return best
 
 
-def _common_ways(starts: np.ndarray, ends: np.ndarray, reach: float) -> Iterator[complex]:
+def _common_shifts(starts: np.ndarray, ends: np.ndarray, reach: float) -> Iterator[complex]:
     """The shifts, of up to `reach` along each axis, that lay most of the starts on an end."""
     pairs, cells = (ends - starts[:, None]).astype(np.complex64), int(2 * reach / _CELL)
     votes = cv2.calcHist([pairs[..., None].view(np.float32)], [0, 1], None, [cells] * 2, [-reach, reach] * 2)

@@ -16,16 +16,17 @@ from fruitjet.runtime.tracking.tracks import TRACK, Moment, glide, joined, move,
 CAPACITY = 4096  # tracks in and near the frame; the one that has been out of sight longest makes way
 
 _MARGIN = 0.2  # a counted object further outside the frame than this is put away
-_SPACING = 0.15  # of the places where that is done
-_STRANGERS = 3  # this many boxes that fit no track, in a picture unlike the last, are another scene
+_SPACING = 0.15  # how far the scene moves between two checks for such objects
+_VANISHED = 0.001  # the width plus height of an object that has receded too far to be seen again
+_SCENE_CUT_BOXES = 3  # this many boxes that fit poorly, in a picture unlike the last, show another scene
 _RESTING_S = 0.2  # a shorter stand may be chance in a shaky drive
 _DEPARTED = 0.1  # objects that have moved this far with the picture show that the camera has really left its rest
 _NEW_OBJECTS = 10  # and so do this many new ones
 
-_REVIEW_FRAMES = 4
+_REVIEW_FRAMES = 4  # how often a moving camera checks which objects move by themselves
 
 _TOO_FAST = 0.125  # a longer step shows each object too few times
-_HASTE_S = 0.7  # the time over which that is averaged
+_TOO_FAST_S = 0.7  # the time over which that is averaged
 
 
 class TrackMap:
@@ -41,7 +42,7 @@ class TrackMap:
         self._since_place = STILL
         self._stood_s = 0.0  # for how long the camera has stood
         self._frames = 0
-        self._haste = 0.0  # the share of the latest frames that were too fast
+        self._fast_share = 0.0  # of the latest frames
         if remembered:
             self._places.add(remembered)
 
@@ -49,35 +50,36 @@ class TrackMap:
         """Moves on to the next frame, whose picture showed the motion `seen`, and matches its boxes."""
         motion, rest = self._aligner.expected_motion(seen), self._rest
         away = rest.since.then(motion) if rest else STILL
-        if rest and away.reach() > PIXEL and rest.is_in(picture, found, away.shift):
+        if rest and away.reach() > PIXEL and rest.is_visible(picture, found, away.shift):
             seen, motion = STILL, rest.since.inverse()
         self._predict(picture, motion, step_s)
         aligned = self._aligner.align(self.tracks, found, seen, self.now)
-        self._note(aligned.correction)
-        is_lost = seen is None and aligned.is_poor and len(found.centre) >= _STRANGERS
+        self._add_motion(aligned.correction)
+        is_lost = seen is None and aligned.is_poor and len(found.centre) >= _SCENE_CUT_BOXES
         if is_lost and self._picture:
             self._leave(self._picture, motion.then(aligned.correction))
             aligned = aligned._replace(matches=NO_MATCHES)
         self.step = self._aligner.step if len(aligned.matches.tracks) else (seen or STILL).shift
-        self._note_haste(is_lost or abs(self.step) > _TOO_FAST)
+        self._note_speed(is_lost or abs(self.step) > _TOO_FAST)
         self._stood_s = self._stood_s + step_s if seen and seen.reach() < STANDING else 0.0
         self._picture = picture
         return aligned
 
-    def renew(self, picture: Thumbnail, followed: np.ndarray, strangers: Boxes, next_id: int) -> None:
+    def renew(self, picture: Thumbnail, followed: np.ndarray, unmatched: Boxes, next_id: int) -> None:
         """Starts a track for each box that had none, and drops or puts away the tracks that are no longer needed."""
         if self._stood_s > _RESTING_S or self._rest:
             self._watch_rest(picture, followed["id"][followed["id"] != UNTRACKED], next_id)
         if self._since_place.reach() > _SPACING and not self._rest:
             self._put_away(picture, self._are_left_behind(picture.corner))
+            self._forget_distant()
             self._since_place = STILL
         alive = (self.tracks["expires"] > self.now.seconds).nonzero()[0]
         if len(alive) > CAPACITY:
             alive = alive[(-self.tracks["matched"][alive]).argsort()[:CAPACITY]]
         if len(alive) < len(self.tracks):
             self.tracks = self.tracks.take(alive)
-        if len(strangers.centre):
-            born = new_tracks(strangers.centre, strangers.size, self._aligner.flow, self.now)
+        if len(unmatched.centre):
+            born = new_tracks(unmatched.centre, unmatched.size, self._aligner.flow, self.now)
             self.tracks = joined(self.tracks, born)
 
     def snapshot(self) -> Optional[Place]:
@@ -97,28 +99,34 @@ class TrackMap:
         self.now = Moment(self.now.seconds + step_s, self.now.travel + motion.reach(), step_s, is_review)
         if motion is not STILL:
             move(self.tracks, motion)
-        self._note(motion)
+        self._add_motion(motion)
         glide(self.tracks, self.now)
         recalled = self._places.recall(picture, self._aligner.rate)
         if recalled is not None:
             recalled["travel"] += self.now.travel
             self.tracks = joined(self.tracks, recalled)
 
-    def _note(self, motion: Motion) -> None:
+    def _add_motion(self, motion: Motion) -> None:
         self._places.move(motion)
         self._since_place = self._since_place.then(motion)
         if self._rest:
             self._rest.since = self._rest.since.then(motion)
 
-    def _note_haste(self, is_hasty: bool) -> None:
-        self._haste += (is_hasty - self._haste) * self.now.step_s / _HASTE_S
-        self.too_fast = self._haste > (0.25 if self.too_fast else 0.5)
+    def _note_speed(self, is_fast: bool) -> None:
+        self._fast_share += (is_fast - self._fast_share) * self.now.step_s / _TOO_FAST_S
+        self.too_fast = self._fast_share > (0.25 if self.too_fast else 0.5)
 
     def _leave(self, last_picture: Thumbnail, motion: Motion) -> None:
         """The old scene's objects must not take the new one's boxes, but they are kept in case it returns."""
         move(self.tracks, motion.inverse())
         self._put_away(last_picture, stays_put(self.tracks))
         self.tracks, self._rest = self.tracks[:0], None
+
+    def _forget_distant(self) -> None:
+        """Objects that recede along the line of sight never leave the frame, and would slow every later match."""
+        size = self.tracks["size"]
+        self.tracks["expires"][size.real + size.imag < _VANISHED] = 0
+        self._places.forget_distant()
 
     def _are_left_behind(self, corner: complex) -> np.ndarray:
         (turn, shift), centres = self._since_place, self.tracks["centre"]
@@ -129,11 +137,14 @@ class TrackMap:
         rows = chosen.nonzero()[0]
         if len(rows):
             tracks = self.tracks.take(rows)
-            tracks["travel"] -= self.now.travel  # the way from here and back adds no doubt, as the picture measures it
+            tracks["travel"] -= self.now.travel  # the picture will measure the return, so that travel adds no error
             self._places.add(Place(picture, tracks))
             self.tracks["expires"][rows] = 0
 
     def _watch_rest(self, picture: Thumbnail, ids_in_view: np.ndarray, next_id: int) -> None:
+        """Stores the view while the camera stands before counted objects, and drops it once the camera has left."""
+        if self._rest and self._rest.is_far():
+            self._rest = None
         rest = self._rest
         if not len(ids_in_view):
             return

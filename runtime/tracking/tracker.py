@@ -36,7 +36,7 @@ class Tracked(NamedTuple):
     reclassified: List[Sighting]  # those counted earlier that it moved to another class
 
 
-class _Look(NamedTuple):
+class _Prepared(NamedTuple):
     frame: Tuple[int, float]  # its number and time of capture
     picture: Thumbnail
     motion: Optional[Motion]
@@ -55,7 +55,7 @@ class Tracker:
         self._census.use(names)
         self._map = TrackMap(place)
         self._camera = CameraMotion()
-        self._looks: Deque[_Look] = deque(maxlen=_MAX_PREPARED)
+        self._prepared: Deque[_Prepared] = deque(maxlen=_MAX_PREPARED)
         self._last_seconds = 0.0
 
     @property
@@ -75,7 +75,7 @@ class Tracker:
     def prepare(self, frame: Frame) -> None:
         """Measures the camera's motion. That needs no detections, so it can be done while the engine has the frame."""
         picture = Thumbnail.of(frame.pixels)
-        self._looks.append(_Look((frame.number, frame.captured), picture, self._camera.step(picture)))
+        self._prepared.append(_Prepared((frame.number, frame.captured), picture, self._camera.step(picture)))
 
     def track(self, result: Result) -> Tracked:
         """Takes each result in its frame's order. The model may change between two results."""
@@ -93,7 +93,7 @@ class Tracker:
     def _follow(self, detections: Detections, frame: Frame) -> Tuple[Detections, List[Sighting], List[Sighting]]:
         rows = distinct_rows(detections[:MAX_BOXES] if len(detections) > MAX_BOXES else detections)
         found = Boxes.of(detections.boxes.take(rows, axis=0), frame.shape)
-        picture, motion = self._look_at(frame)
+        picture, motion = self._take_prepared(frame)
         matches, variance, _, _ = self._map.advance(picture, motion, found, self._step_to(frame.seconds))
         tracks, matched = self._map.tracks.take(matches.tracks), rows[matches.boxes]
         scores = detections.scores[matched].astype(float)
@@ -101,9 +101,9 @@ class Tracker:
         reclassified = self._census.vote(tracks, detections.class_ids[matched], scores)
         counted = self._count(tracks)
         followed = self._correct(tracks, found, matches, variance)
-        is_stranger = np.ones(len(rows), bool)
-        is_stranger[matches.boxes] = False
-        self._map.renew(picture, followed, found.rows(is_stranger.nonzero()[0]), self.next_id)
+        is_unmatched = np.ones(len(rows), bool)
+        is_unmatched[matches.boxes] = False
+        self._map.renew(picture, followed, found.rows(is_unmatched.nonzero()[0]), self.next_id)
         track_ids = np.full(len(detections), UNTRACKED, np.int64)
         track_ids[matched] = tracks["id"]
         tracked = Detections(detections.boxes, detections.scores, detections.class_ids, track_ids)
@@ -134,13 +134,13 @@ class Tracker:
         label, box = self._census.labels[track["label"]], tuple(detections.boxes[row].tolist())
         return Sighting(int(track["id"]), label, float(detections.scores[row]), box)
 
-    def _look_at(self, frame: Frame) -> Tuple[Thumbnail, Optional[Motion]]:
+    def _take_prepared(self, frame: Frame) -> Tuple[Thumbnail, Optional[Motion]]:
         """The motion includes that of any prepared frames whose results never came."""
         total: Optional[Motion] = STILL
         while True:
-            if not self._looks:
+            if not self._prepared:
                 self.prepare(frame)
-            key, picture, motion = self._looks.popleft()
+            key, picture, motion = self._prepared.popleft()
             total = motion if total is STILL else total and motion and total.then(motion)
             if key == (frame.number, frame.captured):
                 return picture, total

@@ -20,7 +20,7 @@ PROOF = 1.5  # the evidence that an object is there: its scores, added up from t
 _JITTER, _MIN_JITTER = 0.12, 0.0025  # of a box's place: in its own sizes, and in frames
 _SWAY = 0.2  # of an object's place a second or more later, in its own sizes; more if it was seen to move
 _SWERVE = 0.15  # of the way that a moving object was expected to go, as a share of it
-_SLIP, _MAX_SLIP = 0.05, 0.1  # of the scene's reckoned travel: as a share of it, and in frames
+_SLIP, _MAX_SLIP = 0.05, 0.2  # of the scene's estimated travel: as a share of it, and in frames
 _RATE_SPREAD = 0.2  # among new objects
 _RATE_CHANGE = 0.1  # over one frame's width of travel
 
@@ -44,8 +44,8 @@ TRACK = np.dtype(
         ("size", complex),
         ("lever", complex),
         ("velocity", complex),  # zero unless it moves by itself
-        ("roamed", complex),  # its recent movement against the scene
-        ("carried", float),  # and the scene's own, over the same time
+        ("own_move", complex),  # its recent movement against the scene
+        ("scene_move", float),  # and the scene's own, over the same time
         ("reviewed", float),  # when those two were last judged
         ("patience", float),  # how long it is awaited once it is counted
         ("variance", float),
@@ -101,11 +101,11 @@ def move(tracks: np.ndarray, motion: Motion) -> None:
     size *= complex(abs(turn))
 
 
-def push(tracks: np.ndarray, own_moves: np.ndarray) -> None:
+def push(tracks: np.ndarray, moves: np.ndarray) -> None:
     """Moves the tracks against the scene."""
-    centre, roamed = tracks["centre"], tracks["roamed"]
-    centre += own_moves
-    roamed += own_moves
+    centre, own_move = tracks["centre"], tracks["own_move"]
+    centre += moves
+    own_move += moves
 
 
 def glide(tracks: np.ndarray, now: Moment) -> None:
@@ -147,14 +147,14 @@ def correct(tracks: np.ndarray, boxes: Boxes, errors: np.ndarray, variance: np.n
     along, travelled = lever.conj(), now.travel - tracks["travel"]
     rate_gain = rate_variance / (variance + rate_variance * (lever * along).real)
     rate_change = rate_gain * (errors * along).real
-    doubted = box_variance / variance  # the share of an error that is put down to the box
-    push(tracks, errors - doubted * (errors - rate_change * lever))
+    box_share = box_variance / variance  # the share of an error that is put down to the box
+    push(tracks, errors - box_share * (errors - rate_change * lever))
     tracks["rate"] += rate_change
     tracks["rate_variance"] = rate_gain * variance + _RATE_CHANGE**2 * travelled
-    tracks["variance"] = box_variance - box_variance * doubted
-    lever *= doubted
+    tracks["variance"] = box_variance - box_variance * box_share
+    lever *= box_share
     _resize(tracks, boxes)
-    tracks["carried"] += travelled
+    tracks["scene_move"] += travelled
     if now.is_review:
         _review(tracks, errors, now)
     tracks["seconds"], tracks["travel"] = now.seconds, now.travel
@@ -182,12 +182,12 @@ def _review(tracks: np.ndarray, errors: np.ndarray, now: Moment) -> None:
     """Judges which objects move by themselves: they have lately gone further than any depth could explain."""
     side, elapsed_s = _side(tracks["size"]), now.seconds - tracks["reviewed"]
     kept = np.exp(elapsed_s * (-1 / _RECENT_S))
-    roamed, carried = tracks["roamed"] * kept, tracks["carried"] * kept
-    own = np.abs(roamed) - carried
-    swing = np.maximum(np.minimum(own, side), _SWAY * side)
-    tracks["roamed"], tracks["carried"], tracks["reviewed"] = roamed, carried, now.seconds
+    own_move, scene_move = tracks["own_move"] * kept, tracks["scene_move"] * kept
+    excess = np.abs(own_move) - scene_move
+    swing = np.maximum(np.minimum(excess, side), _SWAY * side)
+    tracks["own_move"], tracks["scene_move"], tracks["reviewed"] = own_move, scene_move, now.seconds
     tracks["box_variance"] = _box_variance(side)
     tracks["sway_variance"] = np.maximum(swing * swing, tracks["sway_variance"] * kept)
     gain = np.where(tracks["id"] == UNTRACKED, _NEW_GAIN, _GAIN) / np.maximum(now.seconds - tracks["seconds"], 0.03)
-    tracks["velocity"] = (tracks["velocity"] + gain * errors) * (own > _MOVING * side)
-    tracks["patience"] = np.where(own > _PASSING + side * 0.5, _PASSING_PATIENCE_S, np.inf)
+    tracks["velocity"] = (tracks["velocity"] + gain * errors) * (excess > _MOVING * side)
+    tracks["patience"] = np.where(excess > _PASSING + side * 0.5, _PASSING_PATIENCE_S, np.inf)

@@ -89,8 +89,12 @@ def test_a_real_table_forwards_and_back(shared):
     assert count_frames(images + images[-2::-1], found + found[-2::-1], fps) == pytest.approx(forwards, rel=0.08)
 
 
-@pytest.mark.parametrize(("video", "objects"), [("data/video/car-detection.mp4", 4), ("cases/belt40.mp4", 60)])
-def test_a_model_counts_what_passes_a_fixed_camera(shared, coco_model, video, objects):
+@pytest.mark.parametrize(
+    ("video", "objects", "strides"), [("data/video/car-detection.mp4", 4, (1, 3)), ("cases/belt40.mp4", 60, (1,))]
+)
+def test_a_model_counts_what_passes_a_fixed_camera(shared, coco_model, video, objects, strides):
     images, fps = scenes.video_frames(shared / video)
     with Detector(STRAWBERRY if "belt" in video else coco_model) as detector:
-        assert count_frames(images, map(detector.detect, images), fps, detector.names) == objects
+        found = [detector.detect(image) for image in images]
+    for stride in strides:
+        assert count_frames(images[::stride], found[::stride], fps / stride, detector.names) == objects

@@ -5,7 +5,11 @@ import numpy as np
 import pytest
 
 from fruitjet.core.detections import UNTRACKED, Detections
+from fruitjet.core.pixels import Pixels, Shape
 from fruitjet.runtime.tracking import Tracker, places, track_map
+from fruitjet.runtime.tracking.camera import Thumbnail
+from fruitjet.runtime.tracking.matching import Boxes
+from fruitjet.runtime.tracking.motion import Motion
 from fruitjet.runtime.tracking.tracker import MAX_BOXES
 
 WIDTH, HEIGHT = 640, 360
@@ -205,3 +209,23 @@ def test_ids_and_counts_agree_whatever_the_input(seed):
         assert min(tracker.counts().values()) >= 0
         assert sum(tracker.counts().values()) == len(given)
     assert given
+
+
+def zoom_on(tracker_map, turn, frames):
+    """Drives along the line of sight, past nothing. The motion is given, since so many pictures would be slow."""
+    picture, nothing = Thumbnail.of(Pixels.of(SCENERY[:, -WIDTH:])), Boxes.of(fruit_at(), Shape(HEIGHT, WIDTH))
+    for _ in range(frames):
+        tracker_map.advance(picture, Motion(turn, 0j), nothing, 0.1)
+        tracker_map.renew(picture, tracker_map.tracks[:0], nothing, 100)
+        tracker_map.snapshot()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("turn", [0.2, 5])
+def test_a_long_drive_along_the_line_of_sight_leaves_no_tracks_and_counting_goes_on(turn):
+    camera = Camera()
+    camera.show(scattered(6), frames=8)
+    zoom_on(camera.tracker._map, complex(turn), frames=500)
+    assert len(camera.tracker._map.tracks) == 0
+    camera.show(scattered(4), frames=8)
+    assert camera.total == 10
