@@ -9,6 +9,7 @@ from typing import List, Optional
 import click
 
 from fruitjet.core.errors import FruitjetError
+from fruitjet.core.passwords import hide_passwords
 
 # The summaries are kept here so that --help imports no command.
 GROUPS = {
@@ -66,27 +67,22 @@ class _Commands(click.Group):
         try:
             super().invoke(ctx)
         except FruitjetError as error:
-            raise click.ClickException(_without_passwords(str(error))) from error
+            raise click.ClickException(hide_passwords(str(error))) from error
         except click.ClickException as error:
-            error.message = _without_passwords(error.message)  # type: ignore[misc]
+            error.message = hide_passwords(error.message)  # type: ignore[misc]
             raise
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(_without_passwords(f"{where}{error.strerror or error}.")) from error
+            raise click.ClickException(hide_passwords(f"{where}{error.strerror or error}.")) from error
 
 
 class _LogFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return _without_passwords(super().format(record))
-
-
-def _without_passwords(message: str) -> str:
     """An address can be typed where a file is expected, and is then repeated by code that knows nothing of cameras."""
-    from fruitjet.runtime.sources.passwords import hide_passwords  # its package is slow to import
 
-    return hide_passwords(message)
+    def format(self, record: logging.LogRecord) -> str:
+        return hide_passwords(super().format(record))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

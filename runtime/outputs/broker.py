@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 import paho.mqtt.client as paho
 
 from fruitjet.core.errors import FruitjetError
-from fruitjet.runtime.sources.passwords import escape_credentials, safe_address
+from fruitjet.core.passwords import escape_credentials, safe_address
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 _USUAL_PREFIX = "fruitjet"

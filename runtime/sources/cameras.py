@@ -13,6 +13,7 @@ from typing import Callable, Dict, List, Tuple, Union, cast
 import cv2
 
 from fruitjet.core.errors import SourceError
+from fruitjet.core.passwords import scrub
 from fruitjet.core.pixels import Shape
 from fruitjet.runtime.ahead import SharedGenerator
 from fruitjet.runtime.frames import Frame
@@ -21,7 +22,6 @@ from fruitjet.runtime.sources.argus import ArgusWatch
 from fruitjet.runtime.sources.base import Arrivals, Frames, Offer, Source
 from fruitjet.runtime.sources.capture_parent import GrabError, Job, Picture, Pictures, grab
 from fruitjet.runtime.sources.options import CaptureOptions
-from fruitjet.runtime.sources.passwords import scrub
 from fruitjet.runtime.sources.picture_faults import is_plain_green
 
 CSI_SETUP = "Seat its ribbon with the power off. On an Orin, also select it: sudo /opt/nvidia/jetson-io/jetson-io.py"

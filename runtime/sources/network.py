@@ -8,12 +8,12 @@ from contextlib import closing
 from urllib.parse import urlsplit
 
 from fruitjet.core.errors import SourceError
+from fruitjet.core.passwords import escape_credentials, safe_address
 from fruitjet.runtime.sources import gstreamer
 from fruitjet.runtime.sources.cameras import Camera
 from fruitjet.runtime.sources.capture_gstreamer import REORDERED
 from fruitjet.runtime.sources.capture_parent import SILENT, GrabError, Job, Pictures, grab
 from fruitjet.runtime.sources.options import CaptureOptions
-from fruitjet.runtime.sources.passwords import escape_credentials, safe_address
 
 _PAUSE_S, _FLUSH_S = 1.5, 0.5
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Optional
 
 from fruitjet.core.errors import SourceError
+from fruitjet.core.passwords import safe_address
 from fruitjet.runtime.sources.base import Source
 from fruitjet.runtime.sources.cameras import UsbCamera, csi_camera, custom_camera
 from fruitjet.runtime.sources.network import NetworkCamera
 from fruitjet.runtime.sources.options import CaptureOptions
-from fruitjet.runtime.sources.passwords import safe_address
 from fruitjet.runtime.sources.photos import Folder, Photo, is_photo
 from fruitjet.runtime.sources.simulated import SimulatedCamera
 from fruitjet.runtime.sources.video import Video

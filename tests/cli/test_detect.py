@@ -163,7 +163,7 @@ def test_one_damaged_photo_costs_neither_the_others_nor_an_earlier_run(blob_mode
         ("MODEL missing.jpg --json old.json", "missing.jpg"),
         ("MODEL cut.avi --json old.json -o old.mp4", "cut short"),
         ("missing.onnx clip.avi --json old.json -o old.mp4", "missing.onnx"),
-        ("MODEL photos --json photos/row/a.png", "would not be a .png file"),
+        ("MODEL photos --json photos/row/a.png", "cannot write a .png file"),
         ("MODEL clip.avi --json old.json --classes pink", "no class 'pink'"),
         ("MODEL photos --collect photos/set", "next run"),
         ("MODEL clip.avi --record day", "is for cameras"),

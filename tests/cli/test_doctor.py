@@ -41,7 +41,10 @@ def test_only_a_dead_camera_fails_on_a_laptop_and_no_secret_is_shown():
 
 def test_the_source_is_not_written_over(tmp_path):
     save(tmp_path, {"a.png": PHOTO})
-    assert "would replace" in fruitjet("doctor", "--source", tmp_path, "--json", tmp_path / "a.png", expect=1).stderr
+    assert (
+        "End its name in .json"
+        in fruitjet("doctor", "--source", tmp_path, "--json", tmp_path / "a.png", expect=1).stderr
+    )
 
 
 def test_a_numpy_that_kills_its_process_is_a_finding(tmp_path, monkeypatch):

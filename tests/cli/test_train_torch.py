@@ -98,7 +98,7 @@ def test_ctrl_c_names_the_way_on_and_a_poor_model_gets_advice(data, monkeypatch,
     with monkeypatch.context() as patch, caplog.at_level("INFO", "fruitjet"):
         patch.setattr("fruitjet.training.loop._Run._validate", Mock(side_effect=KeyboardInterrupt))  # in epoch 2
         run(*command, "--validations=1", expect=1)
-    assert "The same command goes on from out." in caplog.text
+    assert "The same command resumes from out." in caplog.text
     run(*command, "--validations=1")
     assert "start from a trained YOLO checkpoint" in caplog.text
 

@@ -131,7 +131,7 @@ def test_missing_pycuda_is_named(nano, small_model):
 
 
 def test_an_engines_own_fallbacks_are_logged_too(ready_nano, small_model, caplog):
-    ready_nano.set(fail=["kernel"])
+    ready_nano.set(fail=["letterbox"])
     assert choose(small_model).fallbacks == warnings_in(caplog) != ()
 
 

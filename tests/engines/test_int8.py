@@ -226,7 +226,7 @@ def test_a_cpu_without_vnni_does_not_saturate(program, tmp_path, monkeypatch):
     white = Photos([tmp_path / "white.png"], lambda frame: frame)
     file = int8_file(model, white)
     onnx.save(cpu_form(file), str(tmp_path / "ours.onnx"))
-    monkeypatch.setattr("fruitjet.engines.int8_cpu.round_weights", at_eight_bits)
+    monkeypatch.setattr("fruitjet.engines.int8.cpu_form.round_weights", at_eight_bits)
     onnx.save(cpu_form(file), str(tmp_path / "control.onnx"))
 
     ours, control = map(float, subprocess.check_output([*haswell, "ours.onnx", "control.onnx"], cwd=tmp_path).split())

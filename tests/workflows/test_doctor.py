@@ -112,7 +112,7 @@ def test_elements_are_really_looked_up():
     ("fault", "statuses", "cause"),
     [
         ({"fail": ["init"]}, ["fail", "skip", "skip"], "video group"),
-        ({"fail": ["kernel"]}, ["ok", "fail", "ok"], "differs from OpenCV"),
+        ({"fail": ["letterbox"]}, ["ok", "fail", "ok"], "differs from OpenCV"),
         ({"outputs": {"fp16": "zeroed"}}, ["ok", "ok", "fail"], "failed its check"),
     ],
 )

@@ -18,7 +18,7 @@ from fruitjet.core.progress import Progress
 from fruitjet.engines.backends import open_engine
 from fruitjet.engines.base import Engine, EngineRequest
 from fruitjet.engines.check import Outputs, check, pattern
-from fruitjet.engines.tensorrt.installation import find_nvcc, has_tensorrt, require_tensorrt
+from fruitjet.engines.tensorrt.installation import find_nvcc, has_tensorrt, import_tensorrt, require_tensorrt
 from fruitjet.runtime.telemetry.machine import Machine
 from fruitjet.workflows.doctor.findings import FAIL, OK, REINSTALL_FRUITJET, SKIP, WARN, Finding, Job, try_apart
 
@@ -75,9 +75,7 @@ def _import(module: str) -> Any:
 
 
 def _tensorrt(progress: Progress) -> str:
-    from fruitjet.engines.tensorrt.library import trt
-
-    return trt.__version__
+    return import_tensorrt().__version__
 
 
 def _pycuda(progress: Progress) -> str:

@@ -180,7 +180,7 @@ def test_a_scroll_changes_nothing_and_quick_taps_become_one_request(served, page
         touch.send("Input.dispatchTouchEvent", {"type": "touchCancel", "touchPoints": []})
         served.wait(lambda: page.evaluate("scrollY") < top)  # noqa: B023
     page.locator("#conf-up").evaluate("(button) => [1, 2, 3].forEach(() => button.click())")
-    served.wait(lambda: page.evaluate("1") and served.json("/api/settings")["conf"] == 0.4)
+    served.wait(lambda: page.evaluate("1") and changes and served.json("/api/settings")["conf"] == 0.4)
     assert len(changes) == 1
 
 

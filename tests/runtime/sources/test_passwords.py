@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fruitjet.core.errors import SourceError
+from fruitjet.core.passwords import escape_credentials, hide_passwords
 from fruitjet.runtime.sources import open_source
-from fruitjet.runtime.sources.passwords import escape_credentials, hide_passwords
 
 # Nothing here connects: opening a network camera only reads its address.
 PASSWORDS = st.lists(st.sampled_from([*"@:/?#&=\"'\\ +!%[é1", "SECRET"]), min_size=1, max_size=8).map("".join)
