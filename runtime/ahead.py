@@ -2,13 +2,11 @@
 
 import queue
 import threading
-from contextlib import suppress
 from typing import Any, Generator, Iterable, Optional, TypeVar
 
 T = TypeVar("T")
 
 _END = object()
-_WAKE_S = 0.2
 _JOIN_S = 1.0  # a camera or a user's queue may not give its next item for a long time
 
 
@@ -37,7 +35,7 @@ def read_ahead(items: Iterable[T], ahead: int = 2) -> Generator[T, None, None]:
     producer.start()
     try:
         while True:
-            taken = [_take(ready)]
+            taken = [ready.get()]
             if taken[0] is _END:
                 break
             yield taken.pop()
@@ -49,13 +47,6 @@ def read_ahead(items: Iterable[T], ahead: int = 2) -> Generator[T, None, None]:
             ready.get()
         if threading.main_thread().is_alive():  # at exit, a daemon thread never finishes
             producer.join(_JOIN_S)
-
-
-def _take(ready: "queue.Queue[Any]") -> Any:
-    """Wakes now and then, since Python runs a signal's handler only when the main thread is not blocked."""
-    while True:
-        with suppress(queue.Empty):
-            return ready.get(timeout=_WAKE_S)
 
 
 class SharedGenerator(Generator[T, None, None]):

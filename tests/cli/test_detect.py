@@ -51,7 +51,9 @@ def everything():
 def watching(model, camera):
     """A run on a camera that has handled a few frames."""
     command = [*FRUITJET, "detect", str(model), camera.url, "--json", "out.json", "-o", "out.mp4", "--csv", "out.csv"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8") as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    # If these tests run under nohup, the command would inherit an ignored SIGHUP.
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL), **pipes) as process:
         try:
             wait_for(lambda: Path("out.json").exists() and Path("out.json").read_text().count("\n") > 10, 90)
             yield process

@@ -95,6 +95,6 @@ def test_a_real_table_forwards_and_back(shared):
 def test_a_model_counts_what_passes_a_fixed_camera(shared, coco_model, video, objects, strides):
     images, fps = scenes.video_frames(shared / video)
     with Detector(STRAWBERRY if "belt" in video else coco_model) as detector:
-        found = [detector.detect(image) for image in images]
+        found = [result.detections for result in detector.stream(images)]
     for stride in strides:
         assert count_frames(images[::stride], found[::stride], fps / stride, detector.names) == objects
