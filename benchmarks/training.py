@@ -46,7 +46,7 @@ def their_batches(data: Path, side: int, workers: int) -> Iterator[object]:
     loader = build_dataloader(dataset, BATCH, workers)
     while True:
         for batch in loader:
-            yield batch["img"].float() / 255
+            yield batch["img"].float() / 255  # as their trainer does
 
 
 class _FinishedError(Exception):

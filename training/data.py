@@ -74,7 +74,8 @@ class Batches:
         for drawn in loader:
             if isinstance(drawn, FruitjetError):
                 raise drawn
-            yield Batch(drawn.images.to(device, non_blocking=True).permute(0, 3, 1, 2) / 255, drawn.targets)
+            images = drawn.images.to(device, non_blocking=True).permute(0, 3, 1, 2)
+            yield Batch(images.float().div_(255), drawn.targets)  # in place: fresh memory costs more than dividing
 
     def __getitem__(self, place: tuple[int, np.ndarray]) -> Batch | FruitjetError:
         """A batch with 8-bit pictures. An error is returned, because the loader would put a traceback in its text."""
