@@ -100,7 +100,7 @@ def test_ctrl_c_names_the_way_on_and_a_poor_model_gets_advice(data, monkeypatch,
         run(*command, "--validations=1", expect=1)
     assert "The same command resumes from out." in caplog.text
     run(*command, "--validations=1")
-    assert "start from a trained YOLO checkpoint" in caplog.text
+    assert "start from strawberry or a trained YOLO checkpoint" in caplog.text
 
 
 def test_a_full_gpu_is_explained_in_every_command_that_trains(data, monkeypatch):
