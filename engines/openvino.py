@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from functools import lru_cache
 from typing import Any, List, Sequence, Tuple
 
 import numpy as np
@@ -29,6 +30,12 @@ def _import_openvino() -> Any:
     return openvino
 
 
+@lru_cache(maxsize=None)
+def _core() -> Any:
+    """Never freed: the CPU plugin owns the stack on which signals are handled, so a signal would then be fatal."""
+    return _import_openvino().Core()
+
+
 class OpenVinoEngine(LaneEngine):
     """Runs at the fastest precision whose outputs agree with ONNX Runtime's, checked at every start.
 
@@ -36,11 +43,9 @@ class OpenVinoEngine(LaneEngine):
     """
 
     def __init__(self, request: EngineRequest) -> None:
-        openvino = _import_openvino()
-        self._core = openvino.Core()
-        self._has_bf16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        self._has_bf16 = "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         shape = request.single_shape() if request.frames else request.forced_shape
-        device = f"OpenVINO {openvino.__version__.partition('-')[0]}"
+        device = f"OpenVINO {_import_openvino().__version__.partition('-')[0]}"
         failures: List[str] = []
         for precision in self._precisions(request):
             fallbacks = tuple(f"Running in {precision.upper()}, not {failure}" for failure in failures)
@@ -71,10 +76,10 @@ class OpenVinoEngine(LaneEngine):
             "ENABLE_CPU_PINNING": False,  # the decoder shares these cores
         }
         try:
-            model = self._core.read_model(self._graph)
+            model = _core().read_model(self._graph)
             if self.info.shape:
                 model.reshape([1, 3, *self.info.shape])
-            compiled = self._core.compile_model(model, "CPU", settings)
+            compiled = _core().compile_model(model, "CPU", settings)
         except RuntimeError as error:
             raise EngineError(f"OpenVINO cannot load the model: {' '.join(str(error).split())}") from error
         lane = threading.local()

@@ -75,3 +75,17 @@ for backend in ("auto", "openvino"):
     print([name for name in ("openvino", "openvino_telemetry") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script, str(small_model)]) == b"[]\n['openvino']\n"
+
+
+def test_signals_still_work_after_another_thread_has_freed_an_engine(small_model):
+    script = """
+import gc, signal, sys, threading
+from fruitjet.runtime import Detector
+signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+detectors = [Detector(sys.argv[1], backend="openvino")]
+other = threading.Thread(target=lambda: (detectors.pop().close(), gc.collect()))
+other.start()
+other.join()
+signal.raise_signal(signal.SIGUSR1)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, str(small_model)]) == b"handled\n"
