@@ -18,8 +18,8 @@ from fruitjet.core.card import INPUT, read_card
 from fruitjet.core.images import list_images, read_image
 from fruitjet.core.letterbox import Shape, to_tensor
 from fruitjet.engines.check import TOLERANCES, Errors, Outputs, measure, pattern, reference_outputs
+from fruitjet.engines.editing import constants_of
 from fruitjet.engines.graph import decoding_nodes, fix_shape
-from fruitjet.engines.int8.model import constants_of
 from fruitjet.engines.onnx_runtime import open_session
 
 SHAPE = Shape(384, 640)

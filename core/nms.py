@@ -2,7 +2,7 @@
 
 import struct
 from dataclasses import dataclass
-from typing import Optional, Tuple
+from typing import List, Optional, Tuple
 
 import cv2
 import numpy as np
@@ -13,9 +13,9 @@ from fruitjet.core.letterbox import Letterbox
 
 _CLASS_GAP = 65536  # pixels, which no box spans
 _CROWD = 600  # candidates, from which it pays to suppress each class, and each part of the picture, by itself
-_GRID = 256
+_CELLS_PER_BOX = 8  # of the grid that divides a crowd
 _RECTANGLE = struct.Struct("4d")
-_PATCHES_TOGETHER = 16  # fewer calls, each still small
+_BATCH = 100  # boxes for each call, where they can be divided: more calls cost more, and so do larger ones
 
 
 @dataclass(frozen=True)
@@ -58,16 +58,7 @@ def refine(found: Detections, thresholds: Thresholds, letterbox: Letterbox) -> D
 
 def suppress(found: Detections, iou: float) -> Detections:
     """Drops each box that overlaps a better one of its class by more than `iou`."""
-    if not len(found):
-        return found
-    if len(found) <= _CROWD:
-        return found[surviving_rows(found.boxes, found.scores, iou, found.class_ids)]
-    groups = found.class_ids
-    if np.bincount(groups).max() > _CROWD:
-        groups = groups * _GRID**2 + _patches(found.boxes, iou) // _PATCHES_TOGETHER
-    members = (np.flatnonzero(groups == group) for group in np.unique(groups))
-    kept = np.concatenate([rows[surviving_rows(found.boxes[rows], found.scores[rows], iou)] for rows in members])
-    return found[kept[np.argsort(-found.scores[kept], kind="stable")]]
+    return found[surviving_rows(found.boxes, found.scores, iou, found.class_ids)] if len(found) else found
 
 
 def surviving_rows(
@@ -78,8 +69,26 @@ def surviving_rows(
     rectangles[:, 2:] -= rectangles[:, :2]
     if class_ids is not None:
         rectangles[:, 0] += class_ids * _CLASS_GAP  # the Nano's OpenCV has no NMSBoxesBatched
+    if len(boxes) <= _CROWD:
+        return _greedy(rectangles, scores, iou)
+    groups = np.zeros(len(boxes), np.int64) if class_ids is None else class_ids
+    if np.bincount(groups).max() > _CROWD:
+        groups = groups * len(boxes) + _patches(boxes, iou)
+    kept = np.sort(np.concatenate([rows[_greedy(rectangles[rows], scores[rows], iou)] for rows in _batches(groups)]))
+    return kept[np.argsort(-scores[kept], kind="stable")]
+
+
+def _greedy(rectangles: np.ndarray, scores: np.ndarray, iou: float) -> np.ndarray:
+    """It compares each box with every one that it has kept, so its time grows with the square of their number."""
     as_tuples = list(_RECTANGLE.iter_unpack(rectangles.tobytes()))  # the form that OpenCV reads fastest
     return np.asarray(cv2.dnn.NMSBoxes(as_tuples, scores.tolist(), 0, iou), np.int64)
+
+
+def _batches(groups: np.ndarray) -> List[np.ndarray]:
+    """The rows, in parts of about _BATCH that keep each group whole."""
+    order = groups.argsort(kind="stable")
+    ordered = groups[order]
+    return np.split(order, np.unique(ordered.searchsorted(ordered[::_BATCH]))[1:])
 
 
 def _patches(boxes: np.ndarray, iou: float) -> np.ndarray:
@@ -88,12 +97,12 @@ def _patches(boxes: np.ndarray, iou: float) -> np.ndarray:
     Boxes that overlap by more than `iou` still touch when each loses that share of its width and height. Those cores
     are painted on a grid, and its connected patches are numbered.
     """
+    side = int((_CELLS_PER_BOX * len(boxes)) ** 0.5)
     inset = iou / 2 * (boxes[:, 2:] - boxes[:, :2])
-    cores = np.hstack([boxes[:, :2] + inset, boxes[:, 2:] - inset]) * (_GRID / max(boxes.max(), 1))
-    left, top, right, bottom = cores.astype(np.int64).clip(0, _GRID - 1).T
+    cores = np.hstack([boxes[:, :2] + inset, boxes[:, 2:] - inset]) * (side / max(boxes.max(), 1))
+    left, top, right, bottom = cores.astype(np.int64).clip(0, side - 2).T
     right, bottom = np.maximum(right, left) + 1, np.maximum(bottom, top) + 1
-    corners = np.zeros((_GRID + 1, _GRID + 1), np.float32)
-    for rows, columns, sign in ((top, left, 1), (top, right, -1), (bottom, left, -1), (bottom, right, 1)):
-        np.add.at(corners, (rows, columns), sign)
+    places = np.concatenate([top * side + left, bottom * side + right, top * side + right, bottom * side + left])
+    corners = np.bincount(places, np.repeat([1.0, -1.0], 2 * len(boxes)), side * side).reshape(side, side)
     painted = cv2.integral(corners)[1:, 1:] > 0
     return cv2.connectedComponents(painted.view(np.uint8))[1][top, left]

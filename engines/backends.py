@@ -40,8 +40,8 @@ def is_jetson() -> bool:
     return any(Path(sign).exists() for sign in _JETSON_SIGNS)
 
 
-def may_use_gpu(backend: str) -> bool:
-    """Whether `open_engine` will try an engine that is tied to one input shape, as those on a GPU are."""
+def has_one_shape(backend: str) -> bool:
+    """Whether `open_engine` will try an engine that is tied to one input shape, as all but the CPU's own are."""
     return (next(_worth_trying()) if backend == "auto" else backend) != "cpu"
 
 
@@ -83,9 +83,9 @@ def _open(request: EngineRequest, backend: str) -> Engine:
 
         return TensorRTEngine(request)
     if backend == "openvino":
-        from fruitjet.engines.openvino import OpenVinoEngine
+        from fruitjet.engines.openvino import open_openvino
 
-        return OpenVinoEngine(request)
+        return open_openvino(request)
     if backend == "cuda":
         _require_cuda_provider()
     from fruitjet.engines.onnx_runtime import OnnxRuntimeEngine

@@ -125,12 +125,12 @@ class Engine(ABC):
         """One frame, as soon as possible."""
         return self.submit(image, finish).result()
 
+    @abstractmethod
     def submit_candidates(self, image: Image, conf: float, finish: Callable[[Candidates], T]) -> "Future[T]":
-        """Like `submit`, but for the rows above `conf` alone. A GPU may choose them itself, and so send back less."""
-        return self.submit(image, lambda dense: finish(dense.candidates(conf)))
+        """Like `submit`, but for the rows above `conf` alone. A GPU then sends back less, and a CPU computes less."""
 
     def run_candidates(self, image: Image, conf: float, finish: Callable[[Candidates], T]) -> T:
-        return self.run(image, lambda dense: finish(dense.candidates(conf)))
+        return self.submit_candidates(image, conf, finish).result()
 
     @abstractmethod
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""ONNX graph work that engines and exporters share."""
+"""Fixes a model's input shape, and tells its learned layers from its decoding."""
 
 import tempfile
 from pathlib import Path
@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 
 from fruitjet.core.letterbox import Shape
+from fruitjet.engines.editing import copy_of
 
 _WEIGHTED = {"Conv", "ConvTranspose"}
 _REARRANGING = {"Reshape", "Transpose", "Cast", "QuantizeLinear", "DequantizeLinear"}
@@ -15,9 +16,7 @@ _REARRANGING = {"Reshape", "Transpose", "Cast", "QuantizeLinear", "DequantizeLin
 
 def fix_shape(model: onnx.ModelProto, shape: Shape) -> onnx.ModelProto:
     """A copy for one input shape, with the shape arithmetic folded away: a static graph of plain operators."""
-    sized = onnx.ModelProto()
-    sized.CopyFrom(model)
-    del sized.graph.value_info[:]
+    sized = copy_of(model)
     for dimension, value in zip(sized.graph.input[0].type.tensor_type.shape.dim, (1, 3, *shape)):
         dimension.dim_value = value
     sized.graph.input.extend(_quantization_constants(sized.graph))  # as inputs, they are neither folded nor merged

@@ -1,15 +1,15 @@
 """The ONNX Runtime back ends: CUDA, and any CPU."""
 
-from contextlib import suppress
-from pathlib import Path
-from typing import Tuple, Union
+from typing import Callable, Sequence, Tuple, Union
 
+import numpy as np
 import onnxruntime
 
-from fruitjet.core.card import INPUT, OUTPUTS, read_card
+from fruitjet.core.card import INPUT
 from fruitjet.core.errors import EngineError, ModelError
-from fruitjet.core.files import cache_dir, digest, replacing
 from fruitjet.engines.base import EngineInfo, EngineRequest
+from fruitjet.engines.check import Outputs
+from fruitjet.engines.forms import Form, load_form
 from fruitjet.engines.lanes import LaneEngine, Session
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
@@ -28,11 +28,36 @@ def open_session(model: Union[str, bytes], threads: int = 1, backend: str = "cpu
         raise ModelError(f"ONNX Runtime cannot load the model: {error}") from error
 
 
+def open_box_head(graph: bytes) -> Callable[[Sequence[np.ndarray], float], np.ndarray]:
+    """From the trunk's outputs and a threshold to boxes. OpenVINO uses this too, as its shapes change in each frame."""
+    session = open_session(graph)
+    names = [entry.name for entry in session.get_inputs()]
+    return lambda outputs, conf: session.run(None, dict(zip(names, [*outputs, np.array(conf, np.float32)])))[0]
+
+
+def with_boxes(network: Callable[[np.ndarray], Sequence[np.ndarray]], form: Form) -> Session:
+    """`network` runs `form.network`, and gives all its outputs."""
+    head = open_box_head(form.box_head) if form.box_head else None
+
+    def run(tensor: np.ndarray, conf: float) -> Outputs:
+        outputs = network(tensor)
+        boxes, scores = (head(outputs, conf), outputs[0]) if head else outputs
+        return boxes[0], scores[0]
+
+    return run
+
+
+def open_form(form: Form, threads: int = 1, backend: str = "cpu") -> Session:
+    session = open_session(form.network, threads, backend)
+    if _PROVIDERS[backend] not in session.get_providers():
+        raise EngineError("ONNX Runtime could not start CUDA. Check the driver, and its CUDA and cuDNN versions.")
+    return with_boxes(lambda tensor: session.run(None, {INPUT: tensor}), form)
+
+
 class OnnxRuntimeEngine(LaneEngine):
     def __init__(self, request: EngineRequest, backend: str) -> None:
         precision, fallbacks = _precision(request, backend)
-        is_int8_file = request.card.precision == "int8"
-        self._graph = int8_file_as(precision, request.model) if is_int8_file else str(request.model)
+        self._form = load_form(request.model, request.card, "cpu" if precision == "int8" else None, backend == "cuda")
         shape = request.forced_shape if backend == "cpu" else request.single_shape()
         self.info = EngineInfo(
             backend, f"ONNX Runtime {onnxruntime.__version__}", precision, shape, fallbacks=fallbacks
@@ -40,10 +65,7 @@ class OnnxRuntimeEngine(LaneEngine):
         super().__init__(request)
 
     def _open_session(self, threads: int) -> Session:
-        session = open_session(self._graph, threads, self.info.backend)
-        if _PROVIDERS[self.info.backend] not in session.get_providers():
-            raise EngineError("ONNX Runtime could not start CUDA. Check the driver, and its CUDA and cuDNN versions.")
-        return lambda tensor: session.run(OUTPUTS, {INPUT: tensor})
+        return open_form(self._form, threads, self.info.backend)
 
 
 def _precision(request: EngineRequest, backend: str) -> Tuple[str, Tuple[str, ...]]:
@@ -55,23 +77,3 @@ def _precision(request: EngineRequest, backend: str) -> Tuple[str, Tuple[str, ..
     if wanted == "int8" and backend == "cuda":
         return "fp32", ("The cuda back end has no fast INT8, so the model runs unrounded, in FP32. TensorRT has.",)
     return wanted, ()
-
-
-def int8_file_as(form: str, int8_model: Path) -> Union[str, bytes]:
-    """An INT8 file in the form "int8", "openvino" or "fp32". It is cached, so later starts need no onnx."""
-    code = "".join(digest(path)[:4] for path in sorted(Path(__file__).parent.glob("int8/*.py")))
-    cached = cache_dir() / "forms" / f"{digest(int8_model)}-{code}-{form}.onnx"
-    with suppress(ModelError):
-        read_card(cached)
-        return str(cached)
-    import onnx
-
-    from fruitjet.engines.int8.cpu_form import cpu_form
-    from fruitjet.engines.int8.model import without_quantization
-    from fruitjet.engines.int8.openvino_form import openvino_form
-
-    derive = {"int8": cpu_form, "openvino": openvino_form, "fp32": without_quantization}[form]
-    graph = derive(onnx.load(str(int8_model))).SerializeToString()
-    with suppress(OSError), replacing(cached) as partial:  # a read-only cache costs only a slower start
-        partial.write_bytes(graph)
-    return graph

@@ -1,13 +1,13 @@
 """Reads facts out of an ONNX graph, whoever wrote it."""
 
-from typing import Any, Dict, Iterator, List, Optional
+from typing import Dict, List, Optional
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from fruitjet.core.errors import ModelError
 from fruitjet.core.letterbox import Shape
+from fruitjet.engines.editing import constants_of
 from fruitjet.engines.graph import fix_shape
 
 USUAL_SHAPE = Shape(640, 640)
@@ -25,25 +25,11 @@ def dimensions(value: onnx.ValueInfoProto) -> List[Optional[int]]:
     return [side.dim_value if side.dim_value > 0 else None for side in value.type.tensor_type.shape.dim]
 
 
-def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
-    return next((onnx.helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default)
-
-
-def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """Those inside If and Loop included."""
-    for node in graph.node:
-        yield node
-        for entry in node.attribute:
-            yield from all_nodes(entry.g)
-
-
 def stored_values(graph: onnx.GraphProto) -> Dict[str, np.ndarray]:
     """The constants by name. A weight is also found under the names that it has after a cast or Q/DQ nodes."""
-    values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    values = constants_of(graph)
     for node in graph.node:
-        if node.op_type == "Constant" and attribute(node, "value") is not None:
-            values[node.output[0]] = numpy_helper.to_array(attribute(node, "value"))
-        elif node.op_type in _SAME_WEIGHTS and node.input[0] in values:
+        if node.op_type in _SAME_WEIGHTS and node.input[0] in values:
             values[node.output[0]] = values[node.input[0]]
     return values
 

@@ -9,9 +9,10 @@ import onnx
 
 from fruitjet.core.card import read_card
 from fruitjet.core.errors import ModelError
+from fruitjet.engines.editing import all_nodes
 from fruitjet.export.cost import Cost, measure_cost
 from fruitjet.export.foreign.source import load_onnx, read_metadata, stored_names
-from fruitjet.export.graph_facts import all_nodes, dimensions, opset_of, static_form
+from fruitjet.export.graph_facts import dimensions, opset_of, static_form
 from fruitjet.export.targets import TARGETS, blockers_by_jetpack
 from fruitjet.export.weights import examine_weights
 

@@ -7,15 +7,8 @@ import numpy as np
 import onnx
 
 from fruitjet.core.errors import ModelError
-from fruitjet.export.graph_facts import (
-    CONVOLUTIONS,
-    STANDARD_DOMAINS,
-    all_nodes,
-    attribute,
-    opset_of,
-    static_form,
-    stored_values,
-)
+from fruitjet.engines.editing import all_nodes, attribute
+from fruitjet.export.graph_facts import CONVOLUTIONS, STANDARD_DOMAINS, opset_of, static_form, stored_values
 
 Constants = Dict[str, np.ndarray]
 

@@ -10,9 +10,9 @@ import onnx
 from fruitjet.core.card import OUTPUTS, ModelCard, read_card
 from fruitjet.core.files import replacing
 from fruitjet.core.letterbox import Shape
+from fruitjet.engines.editing import GraphWriter
 from fruitjet.engines.graph import fix_shape
 from fruitjet.engines.int8.model import without_quantization
-from fruitjet.export.foreign.editing import Builder
 
 _OUTPUT = "output0"
 _CORNERS_TO_CENTRE_AND_SIZE = np.array([[0.5, 0, -1, 0], [0, 0.5, 0, -1], [0.5, 0, 1, 0], [0, 0.5, 0, 1]])
@@ -25,9 +25,9 @@ def write_for_ultralytics(source: Path, output: Path) -> None:
     card, model = read_card(source), without_quantization(onnx.load_from_string(source.read_bytes()))
     if card.tile:
         log.warning("This model was trained on tiles of %d pixels. Ultralytics will run it on whole photos.", card.tile)
-    add, (boxes, scores) = Builder(model.graph, "ultralytics"), OUTPUTS
+    add, (boxes, scores) = GraphWriter(model.graph, "ultralytics").node, OUTPUTS
     rows = add("Concat", add("MatMul", boxes, _CORNERS_TO_CENTRE_AND_SIZE), scores, axis=2)
-    add("Transpose", rows, perm=[0, 2, 1], output=_OUTPUT)
+    add("Transpose", rows, perm=[0, 2, 1], outputs=[_OUTPUT])
     del model.graph.output[:]
     model.graph.output.append(onnx.helper.make_tensor_value_info(_OUTPUT, onnx.TensorProto.FLOAT, None))
     # Ultralytics would send whole batches to a graph with free sides, and ours takes one picture.

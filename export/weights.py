@@ -5,8 +5,9 @@ from typing import Dict, List, NamedTuple
 import numpy as np
 import onnx
 
+from fruitjet.engines.editing import attribute
 from fruitjet.engines.graph import decoding_nodes
-from fruitjet.export.graph_facts import CONVOLUTIONS, attribute, stored_values
+from fruitjet.export.graph_facts import CONVOLUTIONS, stored_values
 
 ALIGNMENT = 8  # FP16 kernels work on eight channels at a time
 _NOTABLE_ZERO_SHARE = 0.05  # below this, zeros are tiny weights that a half-precision checkpoint rounded away

@@ -17,6 +17,13 @@ def round_weights(weights: np.ndarray, least_scales: np.ndarray) -> Tuple[np.nda
     return np.round(weights / scales[:, None, None, None]).astype(np.int8), scales
 
 
+def mean_shifts(weights: np.ndarray, rounded: np.ndarray, scales: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """How far rounding the weights moves each output's mean, given the input channels' means. A bias can undo it."""
+    errors = (rounded * scales[:, None, None, None] - weights).sum(axis=(2, 3))
+    means = means.reshape(-1, weights.shape[1])  # a row for each group of filters
+    return (errors * means.repeat(len(weights) // len(means), axis=0)).sum(axis=1)
+
+
 def is_plain_halving(attributes: Dict[str, Any]) -> bool:
     usual = {"strides": [2, 2], "dilations": [1, 1], "group": 1}
     evenly_padded = len(set(attributes.get("pads", ()))) == 1

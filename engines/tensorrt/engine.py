@@ -52,9 +52,6 @@ class TensorRTEngine(Engine):
     def submit_candidates(self, image: Image, conf: float, finish: Callable[[Candidates], T]) -> "Future[T]":
         return self._worker.submit(Pixels.of(image), conf, finish)
 
-    def run_candidates(self, image: Image, conf: float, finish: Callable[[Candidates], T]) -> T:
-        return self.submit_candidates(image, conf, finish).result()
-
     def close(self) -> None:
         self._worker.close()
 

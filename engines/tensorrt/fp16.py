@@ -1,6 +1,5 @@
 """Writes FP16 into a graph, for the versions of TensorRT that take each layer's precision from it."""
 
-import copy
 from typing import Dict
 
 import numpy as np
@@ -8,8 +7,8 @@ import onnx
 import onnx.version_converter
 from onnx import TensorProto
 
+from fruitjet.engines.editing import GraphWriter, constants_of, copy_of, take_nodes, tidy
 from fruitjet.engines.graph import decoding_nodes
-from fruitjet.engines.int8.model import GraphWriter, drop_unused
 
 _FP32, _FP16 = TensorProto.FLOAT, TensorProto.FLOAT16
 _LARGEST_FP16 = float(np.finfo(np.float16).max)
@@ -21,10 +20,9 @@ def with_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
     if any(node.op_type == "QuantizeLinear" for node in model.graph.node):
         model = onnx.version_converter.convert_version(model, _FP16_SCALES_OPSET)
     decoding = decoding_nodes(model.graph)
-    mixed = copy.deepcopy(model)
-    del mixed.graph.value_info[:]
+    mixed = copy_of(model)
     tensors = _FloatTensors(model, GraphWriter(mixed.graph, prefix="fp16"))
-    for node in map(copy.deepcopy, model.graph.node):
+    for node in take_nodes(mixed.graph):
         wanted = _FP32 if node.output[0] in decoding else _FP16
         for index, name in enumerate(node.input):
             is_geometry = node.op_type == "Resize" and index > 0  # ONNX fixes the type of its scales
@@ -33,7 +31,7 @@ def with_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
             node.attribute[0].i = wanted
         tensors.types.update((name, wanted) for name in node.output if name in tensors.types)
         mixed.graph.node.append(node)
-    drop_unused(mixed.graph)
+    tidy(mixed.graph)
     return mixed
 
 
@@ -45,7 +43,7 @@ class _FloatTensors:
         types = {info.name: info.type.tensor_type.elem_type for info in (*graph.input, *graph.value_info)}
         types.update((tensor.name, tensor.data_type) for tensor in graph.initializer)
         self.types = {name: kind for name, kind in types.items() if kind == _FP32}
-        self._writer = writer
+        self._constants, self._writer = constants_of(model.graph), writer
         self._converted: Dict[str, str] = {}
 
     def as_type(self, name: str, wanted: int) -> str:
@@ -56,7 +54,7 @@ class _FloatTensors:
         return self._converted[name]
 
     def _convert(self, name: str, wanted: int) -> str:
-        constant = self._writer.constants.get(name)
+        constant = self._constants.get(name)
         if constant is None:
-            return self._writer.node("Cast", [name], to=wanted)
+            return self._writer.node("Cast", name, to=wanted)
         return self._writer.constant(np.clip(constant, -_LARGEST_FP16, _LARGEST_FP16), np.float16)

@@ -1,6 +1,6 @@
 """The nodes that go before and after a foreign network, so that it keeps the model file's contract."""
 
-from typing import List, Optional, Union
+from typing import Callable, List, Optional, Union
 
 import numpy as np
 import onnx
@@ -8,7 +8,8 @@ from onnx import TensorProto, helper
 
 from fruitjet.core.card import INPUT, OUTPUTS
 from fruitjet.core.letterbox import Shape
-from fruitjet.export.foreign.editing import Builder, copy_of, rename
+from fruitjet.engines.editing import GraphWriter, copy_of
+from fruitjet.export.foreign.editing import rename
 from fruitjet.export.foreign.layouts import Layout
 from fruitjet.export.foreign.table import Table
 from fruitjet.export.foreign.trial import GREY_SHARES, Pixels, takes_grey
@@ -20,7 +21,7 @@ TABLE = "fruitjet/table"
 def decoder(table: Table, layout: Layout, classes: int) -> onnx.ModelProto:
     """A graph from a table to the contract's boxes and scores."""
     graph = helper.make_graph([], "decoder", [_tensor(TABLE, None)], [_tensor(name, None) for name in OUTPUTS])
-    add = Builder(graph, "fruitjet/decode")
+    add = GraphWriter(graph, "fruitjet/decode").node
     rows = add("Transpose", TABLE, perm=[0, 2, 1]) if table.channels_first else TABLE
 
     def columns(start: int, count: int) -> str:
@@ -61,7 +62,7 @@ def adapted(
         rename(graph, name, f"original/{name}")
     rename(graph, graph.output[0].name, TABLE)
     front = onnx.GraphProto()
-    rename(graph, graph.input[0].name, _prepare(Builder(front, "fruitjet/prepare"), pixels, takes_grey(graph)))
+    rename(graph, graph.input[0].name, _prepare(GraphWriter(front, "fruitjet/prepare").node, pixels, takes_grey(graph)))
     nodes = [*front.node, *graph.node, *decoding.node]
     del graph.node[:], graph.input[:], graph.output[:]
     graph.node.extend(nodes)
@@ -71,7 +72,7 @@ def adapted(
     return model
 
 
-def _prepare(add: Builder, pixels: Pixels, grey: bool) -> str:
+def _prepare(add: Callable[..., str], pixels: Pixels, grey: bool) -> str:
     picture = add("Gather", INPUT, [2, 1, 0], axis=1) if pixels.bgr and not grey else INPUT
     if pixels.scale != Pixels().scale:
         picture = add("Mul", picture, np.reshape(pixels.scale, (1, -1, 1, 1)))

@@ -12,10 +12,11 @@ from fruitjet.core.card import ModelCard
 from fruitjet.core.errors import ModelError
 from fruitjet.core.letterbox import Shape
 from fruitjet.engines.base import MAX_SIDE
+from fruitjet.engines.editing import tidy
 from fruitjet.export.compare import outputs_differ
 from fruitjet.export.cost import measure_cost
 from fruitjet.export.foreign.adapters import TABLE, adapted, decoder
-from fruitjet.export.foreign.editing import for_one_picture, in_float32, tidy
+from fruitjet.export.foreign.editing import for_one_picture, in_float32
 from fruitjet.export.foreign.heads import Head, find_head
 from fruitjet.export.foreign.layouts import LAYOUT_NAMES, identify
 from fruitjet.export.foreign.opset import in_our_opset

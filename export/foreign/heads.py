@@ -10,13 +10,12 @@ import onnx
 from onnx import helper
 
 from fruitjet.core.letterbox import Shape
+from fruitjet.engines.editing import GraphWriter, attribute, copy_of, ending_at, tidy
 from fruitjet.engines.graph import decoding_nodes
-from fruitjet.export.foreign.editing import Builder, copy_of, ending_at, tidy
 from fruitjet.export.foreign.layouts import CENTRE_LAYOUTS, LAYOUT_NAMES
 from fruitjet.export.foreign.source import FROM_CHECKPOINT, Source
 from fruitjet.export.foreign.table import Table
 from fruitjet.export.foreign.trial import Pixels, TrialError, run_on_picture
-from fruitjet.export.graph_facts import attribute
 from fruitjet.export.targets import NMS_PLUGINS
 
 _CHOOSING = ("ArgMax", "TopK", "NonZero", "NonMaxSuppression")
@@ -75,7 +74,7 @@ def _without_plugin(source: Source) -> Tuple[onnx.ModelProto, Optional[str]]:
     if len(plugin.input) != 2 or background >= 0:
         raise source.refusal(f"its {plugin.op_type} plugin takes anchors or a background class. {_DENSE_EXPORTS}")
     model = copy_of(source.model)
-    add = Builder(model.graph, "plugin")
+    add = GraphWriter(model.graph, "plugin").node
     boxes, scores = plugin.input
     scores = add("Sigmoid", scores) if attribute(plugin, "score_activation") else scores
     table = add("Concat", add("Reshape", boxes, [0, 0, 4]), scores, axis=2)

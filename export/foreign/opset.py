@@ -7,8 +7,8 @@ import onnx
 from onnx import helper, version_converter
 
 from fruitjet.core.errors import ModelError
-from fruitjet.export.foreign.editing import Builder, copy_of
-from fruitjet.export.graph_facts import STANDARD_DOMAINS, attribute, opset_of, stored_values
+from fruitjet.engines.editing import GraphWriter, attribute, copy_of
+from fruitjet.export.graph_facts import STANDARD_DOMAINS, opset_of, stored_values
 from fruitjet.export.model_file import IR_VERSION, OPSET
 
 _OPERATORS = {
@@ -34,16 +34,16 @@ def _lowered(model: onnx.ModelProto) -> onnx.ModelProto:
     # onnx's own converter has no way down for Split or Resize, which every YOLO uses.
     lowered = copy_of(model)
     del lowered.graph.node[:]
-    constants, add = stored_values(model.graph), Builder(lowered.graph, "lowered")
+    constants, add = stored_values(model.graph), GraphWriter(lowered.graph, "lowered").node
     for node in model.graph.node:
-        source, output = node.input[0] if node.input else "", node.output[0]
+        source, outputs = node.input[0] if node.input else "", node.output
         if node.op_type == "HardSwish":
-            add("Mul", source, add("HardSigmoid", source, alpha=1 / 6, beta=0.5), output=output)
+            add("Mul", source, add("HardSigmoid", source, alpha=1 / 6, beta=0.5), outputs=outputs)
         elif node.op_type == "Mish":
-            add("Mul", source, add("Tanh", add("Softplus", source)), output=output)
+            add("Mul", source, add("Tanh", add("Softplus", source)), outputs=outputs)
         elif node.op_type == "Shape" and node.attribute:
             start, end = attribute(node, "start", 0), attribute(node, "end", np.iinfo(np.int32).max)
-            add("Slice", add("Shape", source), [start], [end], output=output)
+            add("Slice", add("Shape", source), [start], [end], outputs=outputs)
         else:
             lowered.graph.node.append(_in_older_words(node, constants))
     return lowered

@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from fruitjet.core.errors import ModelError
 from fruitjet.core.letterbox import Shape
-from fruitjet.export.foreign.editing import tidy
-from fruitjet.export.graph_facts import USUAL_SHAPE, all_nodes, attribute, dimensions, stored_values
+from fruitjet.engines.editing import all_nodes, attribute, tidy
+from fruitjet.export.graph_facts import USUAL_SHAPE, dimensions, stored_values
 
 FROM_CHECKPOINT = "fruitjet export best.pt -o model.onnx"
 _QUANTIZED = {"DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "ConvInteger"}

@@ -6,7 +6,8 @@ from typing import Any, Set
 import numpy as np
 import onnx
 
-from fruitjet.engines.int8.model import GraphWriter, Plan
+from fruitjet.engines.editing import GraphWriter, constants_of, take_nodes
+from fruitjet.engines.int8.model import Plan
 
 _LEAST_WEIGHT = 1e-4  # a filter that pruning has zeroed still needs a positive scale
 
@@ -17,15 +18,15 @@ def tensorrt_form(model: onnx.ModelProto, plan: Plan) -> onnx.ModelProto:
     A shortcut is rounded like the layer that it passes by: left in float, it would keep the sum out of that fusion.
     """
     form = copy.deepcopy(model)
-    writer = GraphWriter(form.graph)
+    constants, writer = constants_of(form.graph), GraphWriter(form.graph, "int8")
     layers = plan.layers.keys() - unbuildable_layers(model.graph)
     layer_inputs = set()
-    for node in map(copy.deepcopy, model.graph.node):
+    for node in take_nodes(form.graph):
         rounded = []
         if node.output[0] in layers:
             layer_inputs.add(node.input[0])
             rounded = [0]
-            largest = np.abs(writer.constants[node.input[1]]).max(axis=(1, 2, 3))
+            largest = np.abs(constants[node.input[1]]).max(axis=(1, 2, 3))
             node.input[1] = _pair(writer, node.input[1], np.maximum(largest, _LEAST_WEIGHT), axis=0)
         elif node.op_type == "Add":
             rounded = [index for index, name in enumerate(node.input) if name in layer_inputs]
@@ -44,4 +45,4 @@ def unbuildable_layers(graph: onnx.GraphProto) -> Set[str]:
 
 def _pair(writer: GraphWriter, name: str, largest: np.ndarray, **axis: Any) -> str:
     grid = [writer.constant(largest / 127, np.float32), writer.constant(np.zeros_like(largest), np.int8)]
-    return writer.node("DequantizeLinear", [writer.node("QuantizeLinear", [name, *grid], **axis), *grid], **axis)
+    return writer.node("DequantizeLinear", writer.node("QuantizeLinear", name, *grid, **axis), *grid, **axis)

@@ -7,7 +7,7 @@ from typing import Any, Dict, Optional, Sequence
 
 from fruitjet.core.errors import EngineError, FruitjetError
 from fruitjet.core.progress import Progress
-from fruitjet.engines.backends import is_jetson, may_use_gpu
+from fruitjet.engines.backends import has_one_shape, is_jetson
 from fruitjet.runtime.live.models import Models
 from fruitjet.runtime.live.opening import Opener
 from fruitjet.runtime.sources import CaptureOptions, Feed
@@ -38,8 +38,8 @@ class Loader:
                 self._models.stage = stage
                 progress(stage, done, total)
 
-        # Only a GPU is tied to the input shape that it starts with, so only then is a slow camera worth waiting for.
-        deadline = time.monotonic() + (_FIRST_FRAME_S if may_use_gpu(self._options["backend"]) else 0)
+        # A slow camera is worth waiting for only if the engine is tied to the input shape that it starts with.
+        deadline = time.monotonic() + (_FIRST_FRAME_S if has_one_shape(self._options["backend"]) else 0)
         while self._absent() and time.monotonic() < deadline:
             time.sleep(0.02)
         self._load_with_retries(report)

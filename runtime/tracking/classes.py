@@ -1,15 +1,14 @@
 """Which names are one class, and which boxes are one object."""
 
 from collections import Counter
-from typing import Dict, List, Sequence, cast
+from typing import Dict, List, Sequence
 
 import numpy as np
 
 from fruitjet.core.detections import UNTRACKED, Detections
-from fruitjet.core.nms import suppress, surviving_rows
+from fruitjet.core.nms import surviving_rows
 
 _SAME_OBJECT_IOU = 0.6
-_CROWD = 600  # boxes, from which it pays not to compare every pair
 
 
 def class_key(name: str) -> str:
@@ -25,11 +24,7 @@ def class_labels(names: Sequence[str]) -> List[str]:
 
 def distinct_rows(detections: Detections) -> np.ndarray:
     """The row of each object's best box. A model that cannot decide between two classes reports a box for both."""
-    if len(detections) < _CROWD:
-        return surviving_rows(detections.boxes, detections.scores, _SAME_OBJECT_IOU)
-    rows = np.arange(len(detections))
-    alike = Detections(detections.boxes, detections.scores, np.zeros_like(rows), track_ids=rows)
-    return cast(np.ndarray, suppress(alike, _SAME_OBJECT_IOU).track_ids)
+    return surviving_rows(detections.boxes, detections.scores, _SAME_OBJECT_IOU)
 
 
 def distinct(detections: Detections) -> Detections:

@@ -5,8 +5,8 @@ from onnx import helper, numpy_helper
 
 from fruitjet.core.letterbox import Shape
 from fruitjet.engines.check import pattern, reference_outputs
+from fruitjet.engines.editing import constants_of
 from fruitjet.engines.graph import decoding_nodes, fix_shape
-from fruitjet.engines.int8.model import constants_of
 from tests.support.blobs import blob_graph
 from tests.support.quantized import quantized_blob_graph
 

@@ -34,6 +34,10 @@ def int8_file(model, photos):
     return with_plan(tensorrt_form(model, plan), plan)
 
 
+def calibrated(form, model, photos):
+    return form(model, calibrate(model, photos)[-1])
+
+
 def relative_error(model, form, photos):
     exact, rounded = (np.array([boxes for boxes, _ in photos.outputs(each)]) for each in (model, form))
     return np.std(rounded - exact) / np.std(exact) + abs(np.mean(rounded - exact)) / np.std(exact)
@@ -55,7 +59,7 @@ def test_the_plan_survives_saving(photos):
 
 
 def test_maps_stay_in_bytes_from_the_picture_to_the_last_convolution(photos):
-    counts = operators(cpu_form(int8_file(yolo_like(), photos)))
+    counts = operators(calibrated(cpu_form, yolo_like(), photos))
     assert (counts["QLinearConv"], counts["Conv"]) == (5, 1)
     assert (counts["QuantizeLinear"], counts["DequantizeLinear"]) == (1, 1)
     assert counts["Transpose"] == 3  # in, out, and the decoding's own
@@ -64,10 +68,10 @@ def test_maps_stay_in_bytes_from_the_picture_to_the_last_convolution(photos):
 
 def test_a_relu_network_stays_in_bytes_and_its_relus_cost_nothing(photos):
     net = Network()
-    first = net.node("Relu", [net.conv("images", 3, 8)])
-    second = net.node("Relu", [net.conv(first, 8, 8)])
-    model = net.finish(net.node("Concat", [second, net.conv(first, 8, 8)], axis=1), 16)
-    form = cpu_form(int8_file(model, photos))
+    first = net.node("Relu", net.conv("images", 3, 8))
+    second = net.node("Relu", net.conv(first, 8, 8))
+    model = net.finish(net.node("Concat", second, net.conv(first, 8, 8), axis=1), 16)
+    form = calibrated(cpu_form, model, photos)
     counts = operators(form)
     assert (counts["QuantizeLinear"], counts["DequantizeLinear"], counts["Relu"]) == (1, 1, 0)
     assert counts["Clip"] == 1  # for the one that shares its range with negative values
@@ -75,7 +79,7 @@ def test_a_relu_network_stays_in_bytes_and_its_relus_cost_nothing(photos):
 
 
 def test_openvinos_form_rounds_the_same_layers_and_is_close_to_float(photos):
-    form = openvino_form(int8_file(yolo_like(), photos))
+    form = calibrated(openvino_form, yolo_like(), photos)
     onnx.checker.check_model(form)
     assert sum(tensor.data_type == onnx.TensorProto.INT8 for tensor in form.graph.initializer) == 5
     assert 0 < relative_error(yolo_like(), form, photos) < 0.06
@@ -87,13 +91,13 @@ def test_settings_in_constant_nodes_serve_as_well_as_initializers(photos):
     (scales,) = (tensor for tensor in model.graph.initializer if tensor.name == resize.input[2])
     model.graph.node.insert(0, onnx.helper.make_node("Constant", [], [scales.name], value=scales))
     model.graph.initializer.remove(scales)
-    assert operators(cpu_form(int8_file(model, photos)))["Resize"] == 0
+    assert operators(calibrated(cpu_form, model, photos))["Resize"] == 0
 
 
 @pytest.mark.parametrize("shape", [Shape(64, 64), Shape(32, 96), Shape(96, 32)])
 def test_the_cpu_form_is_close_to_float_at_any_shape(photos, shape):
     model, reshaped = yolo_like(), Photos(photos.pictures, lambda frame: shape)
-    assert 0 < relative_error(model, cpu_form(int8_file(model, reshaped)), reshaped) < 0.06
+    assert 0 < relative_error(model, calibrated(cpu_form, model, reshaped), reshaped) < 0.06
 
 
 @pytest.mark.parametrize("kept", range(5))
@@ -101,19 +105,19 @@ def test_any_layer_can_stay_in_float(photos, kept):
     model = yolo_like()
     plan = calibrate(model, photos)[-1]
     del plan.layers[list(plan.layers)[kept]]
-    form = cpu_form(with_plan(model, plan))
+    form = cpu_form(model, plan)
     assert operators(form)["Conv"] == 2
     assert relative_error(model, form, photos) < 0.05
 
 
 def swapped_by_split(net, source):
-    net.node("Split", [source, net.ints(3, 5)], ["first", "second"], axis=1)
-    return net.node("Concat", ["second", "first"], axis=1)
+    net.node("Split", source, net.ints(3, 5), outputs=["first", "second"], axis=1)
+    return net.node("Concat", "second", "first", axis=1)
 
 
 def swapped_by_slices(net, source):
-    halves = [net.node("Slice", [source, net.ints(start), net.ints(start + 4), net.ints(-3)]) for start in (4, 0)]
-    return net.node("Concat", halves, axis=-3)
+    halves = [net.node("Slice", source, net.ints(start), net.ints(start + 4), net.ints(-3)) for start in (4, 0)]
+    return net.node("Concat", *halves, axis=-3)
 
 
 def zeroed_filters(net, source):
@@ -121,36 +125,34 @@ def zeroed_filters(net, source):
 
 
 def attention(net, source):
-    rows = net.node("Reshape", [source, net.ints(1, 2, 4, -1)])
-    weights = net.node("Softmax", [net.node("MatMul", [rows, net.node("Transpose", [rows], perm=[0, 1, 3, 2])])])
-    mixed = net.node(
-        "Reshape", [net.node("MatMul", [net.node("Sigmoid", [weights]), rows]), net.node("Shape", [source])]
-    )
-    return net.node("Add", [mixed, net.conv(source, 8, 8, group=8)])
+    rows = net.node("Reshape", source, net.ints(1, 2, 4, -1))
+    weights = net.node("Softmax", net.node("MatMul", rows, net.node("Transpose", rows, perm=[0, 1, 3, 2])))
+    mixed = net.node("Reshape", net.node("MatMul", net.node("Sigmoid", weights), rows), net.node("Shape", source))
+    return net.node("Add", mixed, net.conv(source, 8, 8, group=8))
 
 
 def gate(net, source):
-    squeezed = net.conv(net.node("GlobalAveragePool", [source]), 8, 8, kernel=1)
-    return net.node("Mul", [source, net.node("Sigmoid", [squeezed])])
+    squeezed = net.conv(net.node("GlobalAveragePool", source), 8, 8, kernel=1)
+    return net.node("Mul", source, net.node("Sigmoid", squeezed))
 
 
 def resized(net, source, *scales, **how):
-    return net.node("Resize", [source, "", net.constant([1, 1, *scales], np.float32)], **how)
+    return net.node("Resize", source, "", net.constant([1, 1, *scales], np.float32), **how)
 
 
 BLOCKS = {
     "split": swapped_by_split,
     "slices": swapped_by_slices,
-    "every other row": lambda net, x: net.node("Slice", [x, net.ints(1), net.ints(999), net.ints(2), net.ints(2)]),
-    "leaky ReLU": lambda net, x: net.node("LeakyRelu", [net.conv(x, 8, 8)], alpha=0.1),
-    "ReLU": lambda net, x: net.node("Relu", [net.conv(x, 8, 8)]),
-    "hard swish": lambda net, x: net.node("Mul", [x, net.node("HardSigmoid", [x], alpha=1 / 6)]),
+    "every other row": lambda net, x: net.node("Slice", x, net.ints(1), net.ints(999), net.ints(2), net.ints(2)),
+    "leaky ReLU": lambda net, x: net.node("LeakyRelu", net.conv(x, 8, 8), alpha=0.1),
+    "ReLU": lambda net, x: net.node("Relu", net.conv(x, 8, 8)),
+    "hard swish": lambda net, x: net.node("Mul", x, net.node("HardSigmoid", x, alpha=1 / 6)),
     "depthwise": lambda net, x: net.layer(x, 8, 8, group=8),
     "grouped, with no bias": lambda net, x: net.layer(x, 8, 8, group=2, bias=False),
     "odd widths": lambda net, x: net.layer(net.layer(x, 8, 13), 13, 8),
     "zeroed filters": zeroed_filters,
-    "dead layer": lambda net, x: net.node("Add", [x, net.conv(x, 8, 8, bias=False, weights=np.zeros((8, 8, 3, 3)))]),
-    "halving pool": lambda net, x: net.node("MaxPool", [x], kernel_shape=[2, 2], strides=[2, 2], storage_order=0),
+    "dead layer": lambda net, x: net.node("Add", x, net.conv(x, 8, 8, bias=False, weights=np.zeros((8, 8, 3, 3)))),
+    "halving pool": lambda net, x: net.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2], storage_order=0),
     "linear upsampling": lambda net, x: resized(net, x, 2, 2, mode="linear"),
     "uneven upsampling": lambda net, x: resized(net, x, 3, 1),
     "attention": attention,
@@ -159,12 +161,11 @@ BLOCKS = {
 
 
 @pytest.mark.parametrize("block", BLOCKS)
-def test_both_forms_follow_float_through_other_blocks(photos, block):
+def test_all_forms_follow_float_through_other_blocks(photos, block):
     net = Network()
     model = net.finish(net.layer(BLOCKS[block](net, net.layer("images", 3, 8, stride=2)), 8, 8), 8)
-    file = int8_file(model, photos)
-    assert relative_error(model, cpu_form(file), photos) < 0.06
-    assert relative_error(model, file, photos) < 0.06
+    for form in (cpu_form, openvino_form, tensorrt_form):
+        assert relative_error(model, calibrated(form, model, photos), photos) < 0.06
 
 
 @pytest.mark.parametrize(("block", "is_rounded"), [("attention", False), ("depthwise", True), ("dead layer", True)])
@@ -181,21 +182,22 @@ def test_tensorrt_gets_a_depthwise_layer_that_feeds_a_sum_in_float(photos, block
 def test_any_halving_stem_runs_over_blocks_of_pixels(photos, kernel, padding):
     net = Network()
     weights = net.constant(net.random.randn(8, 3, kernel, kernel), np.float32)
-    stem = net.node("Conv", ["images", weights], strides=[2, 2], pads=[padding] * 4)
+    stem = net.node("Conv", "images", weights, strides=[2, 2], pads=[padding] * 4)
     model = net.finish(net.conv(stem, 8, 8), 8)
-    form = cpu_form(int8_file(model, photos))
+    form = calibrated(cpu_form, model, photos)
     assert operators(form)["SpaceToDepth"] == 1
     assert relative_error(model, form, photos) < 0.04
 
 
-def test_the_bias_makes_up_for_rounded_weights(photos):
+@pytest.mark.parametrize("form", [cpu_form, openvino_form])
+def test_the_bias_makes_up_for_rounded_weights(photos, form):
     net = Network()
     weights = np.full((8, 3, 5, 5), 0.003)  # each rounds to zero beside the large one; together they matter
     weights[:, 0, 2, 2] = 1
     model = net.finish(net.layer(net.conv("images", 3, 8, kernel=5, weights=weights), 8, 8), 8)
     plan = calibrate(model, photos)[-1]
     blind = plan._replace(layers={name: 0 * means for name, means in plan.layers.items()})
-    corrected, uncorrected = (relative_error(model, cpu_form(with_plan(model, each)), photos) for each in (plan, blind))
+    corrected, uncorrected = (relative_error(model, form(model, each), photos) for each in (plan, blind))
     assert corrected < uncorrected / 2
 
 
@@ -224,10 +226,9 @@ def test_a_cpu_without_vnni_does_not_saturate(program, tmp_path, monkeypatch):
     model = net.finish(net.layer(stem, 16, 16, weights=np.ones((16, 16, 3, 3)) / 100), 16)
     cv2.imwrite(str(tmp_path / "white.png"), np.full((8, 8, 3), 255, np.uint8))
     white = Photos([tmp_path / "white.png"], lambda frame: frame)
-    file = int8_file(model, white)
-    onnx.save(cpu_form(file), str(tmp_path / "ours.onnx"))
+    onnx.save(calibrated(cpu_form, model, white), str(tmp_path / "ours.onnx"))
     monkeypatch.setattr("fruitjet.engines.int8.cpu_form.round_weights", at_eight_bits)
-    onnx.save(cpu_form(file), str(tmp_path / "control.onnx"))
+    onnx.save(calibrated(cpu_form, model, white), str(tmp_path / "control.onnx"))
 
     ours, control = map(float, subprocess.check_output([*haswell, "ours.onnx", "control.onnx"], cwd=tmp_path).split())
     exact = white.outputs(model)[0][0][0, 27, 0]

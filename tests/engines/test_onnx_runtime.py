@@ -2,6 +2,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -153,10 +154,10 @@ def test_the_cache_follows_the_files_content_and_mends_itself(models, tmp_path):
     model = tmp_path / "model.onnx"
     shutil.copy(str(models[1]), str(model))
     first = scores_of(model)
-    (cached,) = cache_dir().glob("*/*.onnx")
+    (cached,) = cache_dir().glob("forms/*")
     cached.write_bytes(cached.read_bytes()[:1000])
     np.testing.assert_array_equal(scores_of(model), first)
-    assert read_card(cached).precision == "int8"
+    assert zipfile.is_zipfile(str(cached))
 
     other = yolo_like()
     write_network(model, with_plan(other, calibrate(other, noise_photos(tmp_path))[0]), precision="int8")

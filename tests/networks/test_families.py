@@ -11,6 +11,7 @@ import torch
 from fruitjet.core.card import INPUT, OUTPUTS
 from fruitjet.core.errors import ModelError
 from fruitjet.core.letterbox import Shape
+from fruitjet.engines.box_head import split_box_head
 from fruitjet.engines.graph import decoding_nodes, fix_shape
 from fruitjet.engines.onnx_runtime import open_session
 from fruitjet.export.checkpoint_torch import export_checkpoint
@@ -81,6 +82,9 @@ def test_exports_dense_for_a_nano_at_any_size(family, tmp_path):
     for images in (pictures(1, 96, 160), pictures(1, 224, 64)):
         answer = open_session(graph.SerializeToString()).run(OUTPUTS, {INPUT: images.numpy()})
         assert_same(answer, their_answer(model, images))
+
+    has_box_branches = family not in ("classic-v5", "v7-IDetect")
+    assert (split_box_head(graph, Shape(96, 160)) is not None) == has_box_branches
 
     fixed = fix_shape(graph, Shape(96, 160)).graph
     assert not {node.op_type for node in fixed.node} & {"Shape", "Range"}

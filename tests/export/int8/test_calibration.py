@@ -5,7 +5,7 @@ import pytest
 from fruitjet.core.card import INPUT
 from fruitjet.core.errors import ModelError
 from fruitjet.core.images import read_image
-from fruitjet.engines.int8.model import constants_of
+from fruitjet.engines.editing import constants_of
 from fruitjet.export.int8.calibration import calibrate
 from fruitjet.export.int8.tensorrt_form import tensorrt_form
 from fruitjet.export.int8.trials import Photos, distortion
@@ -35,7 +35,7 @@ def test_ranges_are_percentiles_of_the_photos_extremes(tmp_path):
     net = Network()
     weights = np.array([[10, 0, 0], [-20, 0, 0]]).reshape(2, 3, 1, 1)
     plain, gated = (net.conv(INPUT, 3, 2, kernel=1, weights=weights, bias=False) for _ in range(2))
-    model = net.finish(net.node("Add", [plain, net.silu(gated)]), 2)
+    model = net.finish(net.node("Add", plain, net.silu(gated)), 2)
     plans = calibrate(model, Photos(paths, lambda frame: frame))
     np.testing.assert_allclose([plan.ranges[plain] for plan in plans], [[-4, 2], [-8, 4], [-12, 6], [-16, 8]], 0.01)
     np.testing.assert_allclose(plans[-1].ranges[gated], [-6.5, 8], 0.01)  # SiLU makes nothing of the rest
