@@ -27,6 +27,7 @@ from fruitjet.workflows.models import resolve_model
 from tests.support.commands import FRUITJET, fruitjet
 
 WIDE = (384, 640)
+SQUARE = (640, 640)  # for scoring, since some photos are portrait and the peer's exports have one shape
 _STREAM = """
 import sys
 from fruitjet.runtime.sources import open_source
@@ -40,7 +41,7 @@ with Detector(sys.argv[1], backend=sys.argv[3], frames=[(720, 1280)]) as detecto
 class Peer(NamedTuple):
     model: Path
     size: Size
-    scored: Path  # the same model in a form that takes portrait photos too
+    scored: Path  # the same model for a square input
     threads: int | None = 0
 
     def command(self, clip: Path, tracks: bool) -> Sequence[object]:
@@ -65,7 +66,7 @@ class Ours(NamedTuple):
         return [sys.executable, "-c", _STREAM, self.model, clip, self.backend]
 
     def map50(self) -> float:
-        with Detector(self.model, backend=self.backend) as detector:
+        with Detector(self.model, backend=self.backend, shape=SQUARE) as detector:
             return evaluate(detector, load_dataset(DATA)).map50
 
     def latency_ms(self, image: np.ndarray) -> float:

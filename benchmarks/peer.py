@@ -61,11 +61,11 @@ def their_export(checkpoint: Path, name: str, size: Size, **settings: Any) -> Pa
 
 
 def their_map50(model: Path, data: Path) -> float:
-    """Of their detections at 640, by our scoring."""
+    """Of their detections at 640x640, by our scoring."""
     from ultralytics import YOLO
 
     predict, dataset = YOLO(model, task="detect"), load_dataset(data)
     settings = {"imgsz": 640, "conf": SCORING_THRESHOLDS.conf, "iou": SCORING_THRESHOLDS.iou, "verbose": False}
-    found = (predict(read_image(sample.image), **settings)[0].boxes.numpy() for sample in dataset.samples)
+    found = (predict(read_image(sample.image), rect=False, **settings)[0].boxes.numpy() for sample in dataset.samples)
     detections = [Detections(boxes.xyxy, boxes.conf, boxes.cls.astype(int)) for boxes in found]
     return score([sample.labels for sample in dataset.samples], detections, dataset.names).map50

@@ -47,9 +47,9 @@ class Dimensions(click.ParamType):
 
 class _Checkpoint(click.Path):
     def convert(self, value: Any, param: Optional[click.Parameter], ctx: Optional[click.Context]) -> Path:
-        from fruitjet.workflows.model_kinds import require_checkpoint
+        from fruitjet.workflows.model_kinds import require_model
 
-        return require_checkpoint(Path(value))
+        return require_model(Path(value))
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:

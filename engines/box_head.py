@@ -7,7 +7,7 @@ those maps, but computes each convolution only at the cells that a wanted box de
 """
 
 import copy
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 import onnx
@@ -143,7 +143,7 @@ class _BranchWriter(GraphWriter):
         """The row and column of each cell that is needed: of the branch's input, and then of each convolution."""
         masks = [self.node("Reshape", wanted, self.node("Concat", [1, 1], self.shape, axis=0))]
         for side in reversed(sides):
-            window = {"kernel_shape": [side] * 2, "pads": [side // 2] * 4}
+            window: Dict[str, Any] = {"kernel_shape": [side] * 2, "pads": [side // 2] * 4}
             masks.insert(0, self.node("MaxPool", masks[0], **window) if side > 1 else masks[0])
         return [self.node("Transpose", self.node("NonZero", self.node("Squeeze", mask, [0, 1]))) for mask in masks]
 
@@ -183,10 +183,11 @@ def _gives_the_same_boxes(
     """Tries all rows, a scattering of them, and none. This is what rules out a model that decodes in another way."""
     expected = open_session(model.SerializeToString()).run([_BOXES], {INPUT: tensor})[0][0]
     chances = np.random.RandomState(0).rand(*scores.shape[:2], 1).astype(np.float32)
+    maps = {f"level{level}": values for level, values in enumerate(features)}
     try:
         run = open_box_head(head.SerializeToString())
         for conf in (-1, 0.9, 1):
-            actual = run([chances, *features], conf)[0]
+            actual = run({_SCORES: chances, **maps}, conf)[0]
             check([(actual, chances[0])], [(expected * (chances[0] > conf), chances[0])], "fp32")
     except Exception:  # ONNX Runtime's errors share no base class
         return False

@@ -1,16 +1,18 @@
 """The ONNX Runtime back ends: CUDA, and any CPU."""
 
-from typing import Callable, Sequence, Tuple, Union
+from typing import Callable, Dict, Tuple, Union
 
 import numpy as np
 import onnxruntime
 
-from fruitjet.core.card import INPUT
+from fruitjet.core.card import INPUT, OUTPUTS
 from fruitjet.core.errors import EngineError, ModelError
 from fruitjet.engines.base import EngineInfo, EngineRequest
 from fruitjet.engines.check import Outputs
 from fruitjet.engines.forms import Form, load_form
 from fruitjet.engines.lanes import LaneEngine, Session
+
+Tensors = Dict[str, np.ndarray]  # by name
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
@@ -28,21 +30,26 @@ def open_session(model: Union[str, bytes], threads: int = 1, backend: str = "cpu
         raise ModelError(f"ONNX Runtime cannot load the model: {error}") from error
 
 
-def open_box_head(graph: bytes) -> Callable[[Sequence[np.ndarray], float], np.ndarray]:
+def open_box_head(graph: bytes) -> Callable[[Tensors, float], np.ndarray]:
     """From the trunk's outputs and a threshold to boxes. OpenVINO uses this too, as its shapes change in each frame."""
     session = open_session(graph)
     names = [entry.name for entry in session.get_inputs()]
-    return lambda outputs, conf: session.run(None, dict(zip(names, [*outputs, np.array(conf, np.float32)])))[0]
+
+    def run(outputs: Tensors, conf: float) -> np.ndarray:
+        given = {**outputs, "conf": np.array(conf, np.float32)}
+        return session.run(None, {name: given[name] for name in names})[0]
+
+    return run
 
 
-def with_boxes(network: Callable[[np.ndarray], Sequence[np.ndarray]], form: Form) -> Session:
+def with_boxes(network: Callable[[np.ndarray], Tensors], form: Form) -> Session:
     """`network` runs `form.network`, and gives all its outputs."""
     head = open_box_head(form.box_head) if form.box_head else None
+    boxes, scores = OUTPUTS
 
     def run(tensor: np.ndarray, conf: float) -> Outputs:
         outputs = network(tensor)
-        boxes, scores = (head(outputs, conf), outputs[0]) if head else outputs
-        return boxes[0], scores[0]
+        return (head(outputs, conf) if head else outputs[boxes])[0], outputs[scores][0]
 
     return run
 
@@ -51,7 +58,8 @@ def open_form(form: Form, threads: int = 1, backend: str = "cpu") -> Session:
     session = open_session(form.network, threads, backend)
     if _PROVIDERS[backend] not in session.get_providers():
         raise EngineError("ONNX Runtime could not start CUDA. Check the driver, and its CUDA and cuDNN versions.")
-    return with_boxes(lambda tensor: session.run(None, {INPUT: tensor}), form)
+    names = [output.name for output in session.get_outputs()]
+    return with_boxes(lambda tensor: dict(zip(names, session.run(names, {INPUT: tensor}))), form)
 
 
 class OnnxRuntimeEngine(LaneEngine):

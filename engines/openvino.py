@@ -4,7 +4,7 @@ import sys
 import threading
 from functools import lru_cache
 from itertools import repeat
-from typing import Any, List, Sequence, Tuple
+from typing import Any, List, Tuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fruitjet.engines.base import EngineInfo, EngineRequest
 from fruitjet.engines.check import MismatchError, check, pictures_to_check
 from fruitjet.engines.forms import load_form
 from fruitjet.engines.lanes import EVERY_ROW, LaneEngine, Session, usable_cores
-from fruitjet.engines.onnx_runtime import open_form, with_boxes
+from fruitjet.engines.onnx_runtime import Tensors, open_form, with_boxes
 
 
 def _import_openvino() -> Any:
@@ -86,12 +86,14 @@ class OpenVinoEngine(LaneEngine):
             compiled = _core().compile_model(model, "CPU", settings)
         except RuntimeError as error:
             raise EngineError(f"OpenVINO cannot load the model: {' '.join(str(error).split())}") from error
+        places = {name: place for place, output in enumerate(compiled.outputs) for name in output.names}
         lane = threading.local()
 
-        def run(tensor: np.ndarray) -> Sequence[np.ndarray]:
+        def run(tensor: np.ndarray) -> Tensors:
             if not hasattr(lane, "request"):
                 lane.request = compiled.create_infer_request()
-            return lane.request.infer([tensor], share_inputs=True, share_outputs=True).to_tuple()
+            outputs = lane.request.infer([tensor], share_inputs=True, share_outputs=True).to_tuple()
+            return {name: outputs[place] for name, place in places.items()}
 
         return with_boxes(run, self._form)
 

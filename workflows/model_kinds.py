@@ -64,15 +64,11 @@ def names_a_file(model: str) -> bool:
     return locate_model(Path(model)).is_file()
 
 
-def require_model(model: Path) -> None:
-    """Comes before a command's other checks, which would blame a sound model that was given in the wrong place."""
-    kind_of(locate_model(model))
-
-
-def require_checkpoint(model: Path) -> Path:
-    """The file of a model to train, prune or explain. Any kind will do."""
-    require_model(model)
-    return locate_model(model)
+def require_model(model: Path) -> Path:
+    """Gives its file. This comes before other checks, which would blame a sound model given in the wrong place."""
+    file = locate_model(model)
+    kind_of(file)
+    return file
 
 
 def _read_start(path: Path) -> bytes:

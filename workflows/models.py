@@ -18,7 +18,7 @@ from fruitjet.runtime.bundled import locate_model
 from fruitjet.workflows.extras import require_extra
 from fruitjet.workflows.model_kinds import Kind, kind_of
 
-_CONVERTER_PACKAGES = ("fruitjet.export", "fruitjet.networks")
+_CONVERTER_PACKAGES = ("fruitjet.engines", "fruitjet.export", "fruitjet.networks")
 
 
 def resolve_model(model: Union[str, Path], progress: Progress = no_progress) -> Path:

@@ -2,11 +2,12 @@
 
 import math
 from pathlib import Path
-from typing import Any, Callable, Dict, Mapping, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, NamedTuple, Optional, Tuple
 
 from fruitjet.core.letterbox import Shape
 from fruitjet.evaluation.datasets.annotations import Annotation, Box, Reading
 from fruitjet.evaluation.datasets.findings import Findings
+from fruitjet.evaluation.datasets.photo_files import LabelFiles, read_each
 from fruitjet.evaluation.datasets.shapes import around, around_ellipse, join_parts, read_points, unsupported
 from fruitjet.evaluation.datasets.values import ClassList, entries, flag, required, stated_canvas
 from fruitjet.evaluation.text import read_json
@@ -22,23 +23,19 @@ class _Form(NamedTuple):
     canvas: Callable[[Entry], Optional[Shape]]
 
 
-def read_photo_json(form: str, label_files: Mapping[Path, Optional[Path]], findings: Findings) -> Reading:
-    """`form` is one of PHOTO_JSON_FORMS. `label_files` has an entry for each photo."""
+def read_photo_json(form: str, label_files: LabelFiles, findings: Findings) -> Reading:
+    """`form` is one of PHOTO_JSON_FORMS."""
     section, read_box, read_canvas = PHOTO_JSON_FORMS[form]
-    classes = ClassList()
-    annotations = []
-    for photo, file in label_files.items():
-        if file is None:
-            findings.note("Photos with no JSON file, left out", photo)
-            continue
-        with findings.checking(file):
-            content, boxes = read_json(file, _MAX_MEGABYTES), []
-            for index, shape in enumerate(entries(content, section)):
-                where = f"{file}, {section}[{index}]"
-                with findings.checking(where):
-                    boxes.append(read_box(shape, where, classes))
-            annotations.append(Annotation(photo, join_parts([box for box in boxes if box]), read_canvas(content)))
-    return Reading(form, classes.names, annotations, [file for file in label_files.values() if file])
+
+    def read(photo: Path, file: Path, classes: ClassList) -> Annotation:
+        content, boxes = read_json(file, _MAX_MEGABYTES), []
+        for index, shape in enumerate(entries(content, section)):
+            where = f"{file}, {section}[{index}]"
+            with findings.checking(where):
+                boxes.append(read_box(shape, where, classes))
+        return Annotation(photo, join_parts([box for box in boxes if box]), read_canvas(content))
+
+    return read_each(form, "JSON", label_files, read, findings)
 
 
 def _labelme_box(shape: Entry, where: str, classes: ClassList) -> Optional[Box]:

@@ -1,12 +1,10 @@
 """Everything that one running service holds, and what it reports about itself."""
 
-import importlib
-import sys
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Dict, Optional, Sequence
 
 from fruitjet.core.errors import UnavailableError
+from fruitjet.core.version import installed_version
 from fruitjet.runtime.drawing import class_colour
 from fruitjet.runtime.fieldlog.field_log import FieldLog
 from fruitjet.runtime.fieldlog.gps import Gps
@@ -61,7 +59,7 @@ class ServiceState:
         info = running.detector.engine.info if running and not problem else None
         return {
             "board": self.log.board,
-            "version": _version(),
+            "version": installed_version(),
             **_speed(channel),
             "sources": [other.source.name for other in self.pipeline.channels],
             "row": self._row(channel),
@@ -128,12 +126,6 @@ class ServiceState:
             "outputs": outputs,
             "warnings": list(filter(None, [*warnings, gps and gps["problem"]])),
         }
-
-
-@lru_cache(maxsize=None)
-def _version() -> str:
-    metadata = importlib.import_module("importlib.metadata" if sys.version_info >= (3, 8) else "importlib_metadata")
-    return metadata.version("fruitjet")
 
 
 def _speed(channel: Channel) -> Dict[str, Any]:

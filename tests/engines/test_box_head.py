@@ -3,6 +3,7 @@
 import importlib.util
 
 import numpy as np
+import onnx
 import pytest
 
 from fruitjet.core.files import cache_dir
@@ -126,3 +127,13 @@ def test_only_the_newest_forms_are_kept_and_an_open_engine_needs_none(tmp_path, 
     np.testing.assert_allclose(boxes, run(detector(bins=2).SerializeToString(), pattern(SHAPE))[0], atol=1e-3)
     for each in (first, *others):
         each.close()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_order_of_a_models_outputs_does_not_matter(tmp_path, backend):
+    model = onnx.load(str(write_network(tmp_path / "model.onnx", detector(), fixed_shape=SHAPE, size=96)))
+    model.graph.output.reverse()
+    onnx.save(model, str(tmp_path / "reversed.onnx"))
+    with Detector(tmp_path / "reversed.onnx", backend=backend, precision="fp32") as opened:
+        boxes = opened.engine.run(pattern(SHAPE), lambda dense: dense.boxes.copy())
+    np.testing.assert_allclose(boxes, run(str(tmp_path / "model.onnx"), pattern(SHAPE))[0], atol=1e-3)

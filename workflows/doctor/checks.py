@@ -2,11 +2,11 @@
 
 import importlib
 import platform
-import sys
 from pathlib import Path
 from typing import Iterator, Optional
 
 from fruitjet.core.progress import Progress
+from fruitjet.core.version import installed_version
 from fruitjet.workflows.doctor.findings import FAIL, REINSTALL_FRUITJET, Finding, try_apart
 
 _PACKAGES = ("numpy", "cv2", "PIL", "onnx", "onnxruntime", "fastapi", "uvicorn")
@@ -31,6 +31,5 @@ def run_checks(source: Optional[str] = None, root: Path = Path("/")) -> Iterator
 
 
 def _package_versions(progress: Progress) -> str:
-    metadata = importlib.import_module("importlib.metadata" if sys.version_info >= (3, 8) else "importlib_metadata")
     versions = (f"{name} {importlib.import_module(name).__version__}" for name in _PACKAGES)
-    return ", ".join([f"fruitjet {metadata.version('fruitjet')}", f"Python {platform.python_version()}", *versions])
+    return ", ".join([f"fruitjet {installed_version()}", f"Python {platform.python_version()}", *versions])

@@ -11,7 +11,7 @@ from fruitjet.networks.catalogue import changed, is_spec, read_spec
 from fruitjet.networks.checkpoints.safetensors_file import DEFAULT_SIZE
 from fruitjet.networks.designs.wiring import STRIDES
 from fruitjet.training.options import TrainOptions
-from fruitjet.workflows.model_kinds import names_a_file, require_checkpoint
+from fruitjet.workflows.model_kinds import names_a_file, require_model
 
 
 @dataclass(frozen=True)
@@ -96,5 +96,5 @@ def recipe_for(start: str) -> Recipe:
         return PAPERS[start.lower()]
     if is_spec(start) or not names_a_file(start):
         raise FruitjetError(f"{start} is neither a checkpoint nor one of the papers: {', '.join(PAPERS)}.")
-    size = load_trainable(require_checkpoint(Path(start))).input_size()
+    size = load_trainable(require_model(Path(start))).input_size()
     return Recipe(start, None, TrainOptions(size=size, validations=1), ratio=2.0, distill="cross-task")

@@ -22,7 +22,7 @@ from fruitjet.training.preparation import network_for, starting_point
 from fruitjet.training.pruning import prune
 from fruitjet.training.pruning.sparsity import GroupPenalty
 from fruitjet.training.splits import load_splits
-from fruitjet.workflows.model_kinds import require_checkpoint
+from fruitjet.workflows.model_kinds import require_model
 from fruitjet.workflows.recipes.papers_torch import Recipe
 
 log = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ class Stages:
     def _trained(self, name: str, network: str) -> Stage:
         options = self._recipe.training
         if not is_spec(network):
-            path = require_checkpoint(Path(network))
+            path = require_model(Path(network))
             return Stage(name, self._experiment.key(digest(path), options.size), path)
 
         def make(path: Path) -> None:
