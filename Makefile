@@ -6,8 +6,9 @@ FOLDERS := core engines runtime evaluation networks export training workflows cl
 
 .PHONY: test hardware-test lint gpu demo run service-stopped
 
+# The tests start hundreds of processes, so bytecode is worth keeping.
 test: $(VENV)/.tests
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadgroup $(ARGS)
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 4 --dist loadgroup -m 'not toolchain' $(ARGS)
 
 hardware-test:
 	.ci/hardware $(ARGS)

@@ -1,13 +1,16 @@
-"""The graphs that ONNX Runtime and OpenVINO run for a model file. They are cached, so later starts need no onnx."""
+"""The graphs that ONNX Runtime and OpenVINO run for a model file. They are derived once, and cached."""
 
 import zipfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Optional, Union
 
 from fruitjet.core.card import ModelCard
 from fruitjet.core.files import cache_dir, digest, replacing
 from fruitjet.core.pixels import Shape
+from fruitjet.core.processes import run_in_child
+from fruitjet.core.progress import Progress
 
 _LEAST_GFLOPS = 3  # for each picture; in a smaller model, a separate box head costs as much time as it saves
 _CACHED_FORMS = 20  # `compress` alone times several models that are never run again
@@ -35,13 +38,14 @@ def load_form(model: Path, card: ModelCard, rounding: Optional[str], on_gpu: boo
     cached = cache_dir() / "forms" / f"{digest(model)}-{code}-{rounding or 'fp32'}{'-split' * bool(trial)}.zip"
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(str(cached)) as archive:
         return Form(*map(archive.read, archive.namelist()))
-    form = _derive(model, card, rounding, trial)
+    # This process would never give back the memory that deriving takes.
+    form = run_in_child(partial(_derive, model, card, rounding, trial))
     with suppress(OSError):  # a read-only cache costs only a slower start
         _store(form, cached)
     return form
 
 
-def _derive(path: Path, card: ModelCard, rounding: Optional[str], trial: Optional[Shape]) -> Form:
+def _derive(path: Path, card: ModelCard, rounding: Optional[str], trial: Optional[Shape], _: Progress) -> Form:
     import onnx
 
     from fruitjet.engines.box_head import split_box_head
@@ -59,7 +63,7 @@ def _derive(path: Path, card: ModelCard, rounding: Optional[str], trial: Optiona
 
 
 def _store(form: Form, path: Path) -> None:
-    with replacing(path, durable=False) as partial, zipfile.ZipFile(str(partial), "w") as archive:
+    with replacing(path, durable=False) as unfinished, zipfile.ZipFile(str(unfinished), "w") as archive:
         for name, graph in form._asdict().items():
             if graph:
                 archive.writestr(f"{name}.onnx", graph)

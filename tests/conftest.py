@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import shutil
@@ -15,6 +16,11 @@ HAS_TORCH = importlib.util.find_spec("torch") is not None
 collect_ignore_glob = [] if HAS_TORCH else ["networks", "training", "*_torch.py"]
 
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", ORT_DISABLE_TELEMETRY="1", LC_ALL="C.UTF-8")
+
+
+def pytest_collection_finish():
+    if HAS_TORCH:  # each full collection would otherwise walk all of PyTorch's objects
+        gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

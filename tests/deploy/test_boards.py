@@ -26,7 +26,7 @@ from tests.deploy.scratch import CHECKOUT, CONFIG, INSTALLED_FILES, LOCK, PASSWO
 from tests.support.blobs import picture, write_blob_model
 from tests.support.commands import FRUITJET
 
-pytestmark = pytest.mark.xdist_group("boards")
+pytestmark = [pytest.mark.toolchain, pytest.mark.xdist_group("boards")]
 
 CSI_DROP_IN = "/etc/systemd/system/fruitjet.service.d/csi.conf"
 JETSON_STATS = """

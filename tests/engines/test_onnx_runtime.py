@@ -144,10 +144,14 @@ def test_cuda_runs_an_int8_file_unrounded_and_says_so(models, cuda):
     np.testing.assert_array_equal(scores_of(quantized, backend="cuda"), scores_of(plain, backend="cuda"))
 
 
-def test_only_the_first_start_imports_onnx(models):
+def test_a_form_is_derived_once_and_outside_the_process(models):
     script = "import sys; from fruitjet.runtime import Detector; Detector(sys.argv[1], backend='cpu'); "
     command = [sys.executable, "-c", script + "print('onnx' in sys.modules)", str(models[1])]
-    assert [subprocess.check_output(command).strip() for _ in range(2)] == [b"True", b"False"]
+    stamps = set()
+    for _ in range(2):
+        assert subprocess.check_output(command).strip() == b"False"
+        stamps |= {path.stat().st_mtime_ns for path in cache_dir().glob("forms/*")}
+    assert len(stamps) == 1
 
 
 def test_the_cache_follows_the_files_content_and_mends_itself(models, tmp_path):

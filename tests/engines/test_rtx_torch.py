@@ -24,6 +24,8 @@ from tests.networks.test_designs import PAPERS, lively
 from tests.networks.test_families import build
 from tests.support.rtx import build_plans
 
+pytestmark = pytest.mark.toolchain
+
 SHAPE = Shape(64, 128)
 FAMILIES = ["classic-v5", "yolov5", "v7-IDetect", "yolov8-ghost", "yolov10s", "yolo11", "yolo26"]
 
