@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import contextmanager
 from datetime import datetime, timezone
+from types import SimpleNamespace
 
 import pytest
 
@@ -95,10 +96,12 @@ def test_video_plays_at_true_speed_through_a_change_of_size(fps, tmp_path):
     assert len(lines_in(tmp_path)) == 4 * fps + 1
 
 
-def test_a_segment_lasts_a_minute_or_until_its_camera_is_lost(tmp_path):
+def test_a_segment_lasts_a_minute_or_until_its_camera_is_lost(tmp_path, monkeypatch):
     with filming(tmp_path) as camera:
-        for seconds in range(-140, -10, 4):
+        for seconds in range(0, 130, 4):  # ahead of the clock, so that the camera is never silent meanwhile
             camera.shoot(seconds + 0.001 * (seconds // 60), flat(0))
+        assert camera.recorder._open
+        monkeypatch.setattr(recording, "time", SimpleNamespace(monotonic=lambda: camera.started + 134))
         wait_for(lambda: not camera.recorder._open)
     assert [len(each.detections.read_text().splitlines()) for each in list_recordings(tmp_path)] == [3, 15, 15]
 
