@@ -1,5 +1,8 @@
 """Each paper's network, and every other module between the rest, from building to the model file."""
 
+import shutil
+from itertools import product
+
 import pytest
 import torch
 from torch import nn
@@ -13,8 +16,11 @@ from fruitjet.networks.catalogue import build_network
 from fruitjet.networks.checkpoint import Checkpoint, load_checkpoint
 from fruitjet.networks.checkpoints.safetensors_file import save_checkpoint
 from fruitjet.networks.surgery import merge_parallel_convs
+from fruitjet.training.loop import TrainOptions, train
+from fruitjet.training.preparation import starting_point
 from fruitjet.training.pruning.groups import is_dense
 from fruitjet.training.pruning.tracing import find_groups
+from tests.training.fruit import write_fruit
 
 PAPERS = ["melon:width=0.125", "passion-fruit:width=0.125", "pineapple:width=0.25"]
 IMAGES = torch.rand(4, 3, 96, 160, generator=torch.Generator().manual_seed(0))
@@ -78,3 +84,12 @@ def test_every_layer_but_the_outputs_can_be_pruned(spec):
     assert [
         name for name, layer in network.named_modules() if is_dense(layer) and layer not in narrowed | outputs
     ] == []
+
+
+@pytest.mark.parametrize("spec", PAPERS)
+def test_it_overfits_a_few_photos(spec, tmp_path):
+    data = write_fruit(tmp_path / "data", train=4, val=4)
+    for path, copy in product(list((data / "train").iterdir()), range(19)):  # long epochs spend less on saving
+        shutil.copy(path, path.with_stem(f"{path.stem}-{copy}"))
+    options = TrainOptions(epochs=3, size=64, batch=4, learning_rate=0.01, augment="none", validations=1)
+    assert train(starting_point(spec, data), data, tmp_path / "trained", options).accuracy.map50 > 0.8
