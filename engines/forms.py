@@ -11,6 +11,7 @@ from fruitjet.core.files import cache_dir, digest, replacing
 from fruitjet.core.pixels import Shape
 from fruitjet.core.processes import run_in_child
 from fruitjet.core.progress import Progress
+from fruitjet.core.version import source_digest
 
 _LEAST_GFLOPS = 3  # for each picture; in a smaller model, a separate box head costs as much time as it saves
 _CACHED_FORMS = 20  # `compress` alone times several models that are never run again
@@ -33,8 +34,7 @@ def load_form(model: Path, card: ModelCard, rounding: Optional[str], on_gpu: boo
     trial = None if on_gpu else box_head_trial(card)
     if card.precision != "int8" and not trial:
         return Form(str(model))
-    here = Path(__file__).parent
-    code = "".join(digest(path)[:3] for path in [here / "box_head.py", *sorted(here.glob("int8/*.py"))])
+    code = source_digest("fruitjet.engines")
     cached = cache_dir() / "forms" / f"{digest(model)}-{code}-{rounding or 'fp32'}{'-split' * bool(trial)}.zip"
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(str(cached)) as archive:
         return Form(*map(archive.read, archive.namelist()))

@@ -1,7 +1,6 @@
 """Turns any MODEL into a model file. Converters are imported only when they are needed."""
 
 import hashlib
-import importlib
 import os
 import tempfile
 from contextlib import suppress
@@ -14,6 +13,7 @@ from fruitjet.core.errors import ModelError
 from fruitjet.core.files import cache_dir, digest
 from fruitjet.core.processes import CrashError, run_in_child
 from fruitjet.core.progress import Progress, no_progress
+from fruitjet.core.version import source_digest
 from fruitjet.runtime.bundled import locate_model
 from fruitjet.workflows.extras import require_extra
 from fruitjet.workflows.model_kinds import Kind, kind_of
@@ -27,7 +27,7 @@ def resolve_model(model: Union[str, Path], progress: Progress = no_progress) -> 
     kind = kind_of(source)
     if kind is Kind.MODEL_FILE:
         return source
-    converted = cache_dir() / "models" / f"{_content_key(source, kind)}-{_converter_version()}.onnx"
+    converted = cache_dir() / "models" / f"{_content_key(source, kind)}-{source_digest(*_CONVERTER_PACKAGES)}.onnx"
     with suppress(ModelError):
         read_card(converted)
         return converted
@@ -119,13 +119,3 @@ def _content_key(source: Path, kind: Kind) -> str:
 
         return hashlib.sha256(load_onnx(source).SerializeToString()).hexdigest()
     return digest(source)
-
-
-def _converter_version() -> str:
-    """A hash of the converters' source, so that no change to them can leave a stale conversion in use."""
-    version = hashlib.sha256()
-    for package in _CONVERTER_PACKAGES:
-        (folder,) = importlib.import_module(package).__path__
-        for path in sorted(Path(folder).rglob("*.py")):
-            version.update(path.read_bytes())
-    return version.hexdigest()[:8]

@@ -44,7 +44,7 @@ def test_a_conversion_is_reused_until_the_content_or_the_converter_changes(blob_
     assert resolve("best.pt", b"two") != first
     first.write_bytes(first.read_bytes()[:100])
     assert resolve("damaged.pt", b"one") == first
-    monkeypatch.setattr(models, "_converter_version", lambda: "next")
+    monkeypatch.setattr(models, "source_digest", lambda *packages: "next")
     assert resolve("upgraded.pt", b"one") != first
     assert converted == ["best.pt", "best.pt", "damaged.pt", "upgraded.pt"]
 
